@@ -1,0 +1,1 @@
+"""The pipeline behind `ultrafeedback.py`, `create_dataset.py` and `score_armorm.py`."""

@@ -1,0 +1,40 @@
+"""The one error that users see, and how other libraries' errors become it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class UserError(ValueError):
+    """A mistake that the user can mend. The command line prints it as one line, with no traceback."""
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+@contextmanager
+def hub_errors(name: str) -> Iterator[None]:
+    """Say what to do when the Hub cannot give `name`."""
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except errors.GatedRepoError as error:
+        raise UserError(f"{name} is gated: accept its terms on the Hub, then run `hf auth login`") from error
+    except errors.RevisionNotFoundError as error:
+        raise UserError(f"{name}: the Hub has no such revision; check the tag or commit") from error
+    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+        raise UserError(
+            f"{name} is neither a path here nor a repo on the Hub; if it is private, run `hf auth login`"
+        ) from error
+    except errors.HfHubHTTPError as error:
+        raise UserError(f"{name}: the Hub answered HTTP {error.response.status_code}") from error
+    except Exception as error:
+        # Which HTTP library raises transport errors depends on the release of huggingface_hub.
+        offline = (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled)
+        if isinstance(error, offline) or type(error).__module__.startswith("httpx"):
+            raise UserError(
+                f"{name} is not on this machine and the Hub did not provide it; "
+                "check the name, the network and HF_HUB_OFFLINE"
+            ) from error
+        raise

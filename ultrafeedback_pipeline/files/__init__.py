@@ -1,0 +1,1 @@
+"""Users' files to records and back. Knows nothing of models or datasets."""

@@ -1,0 +1,60 @@
+"""Stage files, written whole or not at all."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..errors import UserError
+
+T = TypeVar("T")
+
+
+def check_stage_path(path: Path) -> None:
+    """Fail now, and not after the model has run."""
+    if path.suffix.lower() not in (".parquet", ".jsonl") or path.is_dir():
+        raise UserError(f"{path}: the output should be a .parquet or .jsonl file")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _beside(path).touch()
+    _beside(path).unlink()
+
+
+def write_stage(path: Path, schema: pa.Schema, records: Iterable[dict[str, Any]]) -> None:
+    with replacing(path) as partial:
+        if path.suffix.lower() == ".parquet":
+            with pq.ParquetWriter(partial, schema) as writer:
+                for batch in batched(records, 1000):
+                    writer.write_table(pa.Table.from_pylist(batch, schema))
+        else:
+            names = schema.names
+            with partial.open("wb") as stream:
+                for record in records:
+                    stream.write(msgspec.json.encode({name: record[name] for name in names}) + b"\n")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` only if all goes well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = _beside(path)
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(itertools.islice(rest, size)):
+        yield batch
+
+
+def _beside(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{os.getpid()}.partial")
