@@ -1,0 +1,1 @@
+"""Rated rows to a dataset folder and beyond. Never imports torch."""

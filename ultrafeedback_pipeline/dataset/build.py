@@ -1,0 +1,115 @@
+"""Sources to a dataset folder: the shards, the list of drops, the manifest and the card."""
+
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from tqdm.auto import tqdm
+
+from .. import schemas
+from ..errors import UserError
+from ..files.sources import CARD, Source
+from ..settings import Build
+from . import upstream
+from .card import render_card
+from .configs import SCORED, SPLITS, Configs, Part
+from .folder import DROPPED, drafting
+from .names import BINARIZED, RAW
+from .tally import Drop, Tally
+
+
+def build(settings: Build, out: Path) -> dict[str, Any]:
+    """Write the folder and return its manifest."""
+    configs = Configs(settings)
+    tallies = {kind: Tally() for kind in configs.readers}
+    with drafting(out) as draft, ThreadPoolExecutor(1) as pool:
+        inputs = {kind: pool.submit(_describe, reader.source) for kind, reader in configs.readers.items()}
+        made: list[tuple[str, str, str, list[Drop]]] = []
+        if RAW in tallies:
+            parts = _with_progress(configs.from_raw(tallies[RAW]), tallies[RAW], "Building raw and binarized")
+            if configs.pairings[BINARIZED].rule == "all":
+                draft.write(parts)
+            else:
+                # With one pair a prompt the two splits are the same, and copying beats encoding.
+                draft.write(part for part in parts if part.split != "train_sft")
+                draft.copy_split(BINARIZED, "train_prefs", to="train_sft")
+            made += [(RAW, RAW, RAW, []), (BINARIZED, BINARIZED, RAW, tallies[RAW].unpaired)]
+        if SCORED in tallies:
+            tally = tallies[SCORED]
+            draft.write(_with_progress(configs.from_scored(tally), tally, "Building the scored config"))
+            made += [(configs.scored_name(tally), SCORED, SCORED, tally.unpaired)]
+
+        described = {}
+        for name, config, kind, drops in made:
+            pairing = configs.pairings.get(config)
+            described[name] = {
+                "kind": config,
+                "input": kind,
+                **({"rule": pairing.rule, "min_margin": pairing.min_margin} if pairing else {}),
+                "rows_in": tallies[kind].rows,
+                "rows_kept": tallies[kind].rows - len(drops),
+                "dropped": dict(sorted(Counter(drop.reason for drop in drops).items())),
+                "splits": draft.place(config, SPLITS[config], name),
+            }
+        _refuse_empty(described, configs)
+        sources = {kind: {**inputs[kind].result(), **tally.summary()} for kind, tally in tallies.items()}
+        manifest = {"inputs": sources, "settings": _settings(configs), "configs": described}
+        draft.add(DROPPED, _dropped_file({name: drops for name, _, _, drops in made}))
+        draft.add(CARD, render_card(manifest).encode())
+        return draft.commit(manifest)
+
+
+def check_build(settings: Build, out: Path) -> None:
+    """Raise what `build` would for these settings and this folder, before the sources exist."""
+    Configs(settings)
+    with drafting(out):
+        pass
+
+
+def _with_progress(parts: Iterator[Part], tally: Tally, title: str) -> Iterator[Part]:
+    with tqdm(desc=title, unit=" rows", delay=1) as bar:
+        for part in parts:
+            bar.update(tally.rows - bar.n)
+            yield part
+
+
+def _describe(source: Source) -> dict[str, Any]:
+    digests = {file.name: file.sha256() for file in source.files}
+    return {"name": source.name, "revision": source.revision, "sha256": digests}
+
+
+def _settings(configs: Configs) -> dict[str, Any]:
+    settings, followed = configs.settings, configs.membership
+    all_upstream = all(upstream.is_upstream(reader.source) for reader in configs.readers.values())
+    return {
+        "rank_by": configs.rank_by,
+        "seed": settings.seed,
+        "test_fraction": settings.test_fraction,
+        "membership": followed and {"name": followed.name, "revision": followed.revision},
+        "borrowed_prompts": configs.sides.borrowed,
+        # Only the user can give a licence to the user's own rows.
+        "license": settings.license or ("mit" if all_upstream else "unknown"),
+    }
+
+
+def _refuse_empty(described: dict[str, Any], configs: Configs) -> None:
+    """Unrated raw rows are a dataset still; a source that gives no row at all is a mistake."""
+    for config in described.values():
+        source = configs.readers[config["input"]].source.name
+        if not config["rows_in"]:
+            raise UserError(f"{source} has no rows")
+        if not config["splits"] and config["kind"] != BINARIZED:
+            reasons = ", ".join(f"{count} {reason}" for reason, count in config["dropped"].items())
+            hint = "; score it first with score_armorm.py" if "too_few_rated" in config["dropped"] else ""
+            raise UserError(f"no row of {source} is left ({reasons}){hint}")
+
+
+def _dropped_file(drops: dict[str, list[Drop]]) -> bytes:
+    records = [{"config": config, **drop._asdict()} for config, found in drops.items() for drop in found]
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.Table.from_pylist(records, schemas.DROPPED), sink)
+    return bytes(sink.getvalue())

@@ -1,0 +1,190 @@
+"""The rows of every config and split, as a stream of tables. `build` and the builder both read it."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from .. import schemas
+from ..errors import UserError
+from ..files.readers import Reader
+from ..files.sources import Source
+from ..files.writers import batched
+from ..records import Message, prompt_id, prompt_key, turn
+from ..settings import Build, RankBy
+from . import names, upstream
+from .names import BINARIZED, RAW
+from .pairs import REASONS, Entry, Pairing
+from .ranking import row_entry, table_entries
+from .splits import Sides
+from .tally import Drop, Tally
+
+# Stands for the scored config, whose name is known only when its rows have been read.
+SCORED = "scored"
+SPLITS = {
+    RAW: ("train",),
+    BINARIZED: ("train_prefs", "test_prefs", "train_sft", "test_sft", "train_gen", "test_gen"),
+    SCORED: ("train", "test"),
+}
+
+
+class Part(NamedTuple):
+    config: str
+    split: str
+    table: pa.Table
+
+
+class Configs:
+    def __init__(self, settings: Build, streaming: bool = False) -> None:
+        self.settings, self.streaming = settings, streaming
+        self.rebuilds_upstream = not (settings.raw or settings.scored)
+        specs = (upstream.RAW, upstream.SCORED) if self.rebuilds_upstream else (settings.raw, settings.scored)
+        self._specs = {kind: spec for kind, spec in zip((RAW, SCORED), specs, strict=True) if spec}
+        if settings.pairs == "h4" and settings.min_margin:
+            raise UserError("the h4 rule keeps ties, so it takes no least margin")
+        if settings.scored_name and SCORED not in self._specs:
+            raise UserError("a name for the scored config was given, but no scored source")
+
+        self.rank_by: RankBy = settings.rank_by or ("overall" if settings.pairs == "h4" else "fine-grained")
+        asked = BINARIZED if RAW in self._specs else SCORED
+        self.pairings = {
+            BINARIZED: Pairing("best-vs-lower", seed=settings.seed),
+            SCORED: Pairing("best-vs-worst", seed=settings.seed),
+        }
+        self.pairings[asked] = Pairing(settings.pairs or self.pairings[asked].rule, settings.min_margin, settings.seed)
+
+    @cached_property
+    def readers(self) -> dict[str, Reader]:
+        """By kind of source: `RAW`, `SCORED`, or both."""
+        prefer = {RAW: RAW, SCORED: self.settings.scored_name or names.ARMORM_GEMMA2}
+        return {
+            kind: Reader(upstream.resolve_pinned(spec, prefer[kind], self.streaming), self.settings.columns)
+            for kind, spec in self._specs.items()
+        }
+
+    @cached_property
+    def membership(self) -> Source | None:
+        """H4's dataset, if its train and test prompts are to be followed."""
+        if any(upstream.is_upstream(reader.source) for reader in self.readers.values()):
+            return upstream.resolve_pinned(upstream.BINARIZED)
+        return None
+
+    @cached_property
+    def raw_schema(self) -> pa.Schema:
+        reader = self.readers[RAW]
+        pinned = reader.source.revision == upstream.REVISIONS[upstream.RAW]
+        used = set() if pinned else reader.optional_columns()
+        return pa.schema([*schemas.RAW, *(pa.field(n, t) for n, t in schemas.OPTIONAL.items() if n in used)])
+
+    def schema(self, config: str) -> pa.Schema:
+        return self.raw_schema if config == RAW else schemas.BINARIZED if config == BINARIZED else schemas.SCORED
+
+    def splits(self, config: str) -> list[str]:
+        """The splits that have rows. An empty one would break its whole config."""
+        if config == RAW:
+            return list(SPLITS[RAW])
+        sides, keys = self._plan
+        present = {"test" if sides.is_test(key) else "train" for key in keys[config]}
+        return [split for split in SPLITS[config] if split.partition("_")[0] in present]
+
+    @property
+    def sides(self) -> Sides:
+        return self._plan[0]
+
+    def scored_name(self, tally: Tally) -> str:
+        scorers, policies = tally.makers("score") or tally.makers("judge"), set(tally.models)
+        if self.readers[SCORED].source.name == upstream.SCORED:
+            scorers, policies = {upstream.SCORER}, {upstream.POLICY}
+        return names.scored_name(scorers, policies, self.settings.scored_name)
+
+    def from_raw(self, tally: Tally, wanted: tuple[str, ...] = (RAW, BINARIZED)) -> Iterator[Part]:
+        for table, places in self.readers[RAW].raw_tables():
+            tally.add_table(table)
+            if RAW in wanted:
+                yield Part(RAW, "train", table.select(self.raw_schema.names))
+            if BINARIZED in wanted:
+                yield from self._binarized(table_entries(table, places, self.rank_by), tally)
+
+    def from_scored(self, tally: Tally) -> Iterator[Part]:
+        for rows in batched(self.readers[SCORED].candidates(), 256):
+            for row in rows:
+                tally.add_row(row)
+            self.scored_name(tally)
+            records: dict[str, list[dict[str, Any]]] = {}
+            entries = (row_entry(row, self.rank_by) for row in rows)
+            for entry, key, pairs in self._paired(SCORED, entries, tally):
+                extra = {"all_generated_responses": entry.texts, "all_rm_scores": entry.scores}
+                split = "test" if self.sides.is_test(key) else "train"
+                records.setdefault(split, []).extend({**_record(entry, *pair), **extra} for pair in pairs)
+            for split, found in records.items():
+                yield Part(SCORED, split, pa.Table.from_pylist(found, schemas.SCORED))
+
+    def _binarized(self, entries: list[Entry], tally: Tally) -> Iterator[Part]:
+        records: dict[str, list[dict[str, Any]]] = {"train": [], "test": []}
+        single: dict[str, list[bool]] = {"train": [], "test": []}
+        for entry, key, pairs in self._paired(BINARIZED, entries, tally):
+            side = "test" if self.sides.is_test(key) else "train"
+            records[side] += [_record(entry, *pair) for pair in pairs]
+            # The sft and gen splits hold a prompt once, with its best response.
+            single[side] += [side == "train" or self.sides.in_half(key)] + [False] * (len(pairs) - 1)
+        at = schemas.BINARIZED.get_field_index("messages")
+        for side, found in records.items():
+            if found:
+                table = pa.Table.from_pylist(found, schemas.BINARIZED)
+                prefs = table.set_column(at, "messages", table["chosen"])
+                yield Part(BINARIZED, f"{side}_prefs", prefs)
+                for split, full in ((f"{side}_sft", prefs), (f"{side}_gen", table)):
+                    yield Part(BINARIZED, split, full if all(single[side]) else full.filter(single[side]))
+
+    def _paired(
+        self, config: str, entries: Iterable[Entry], tally: Tally
+    ) -> Iterator[tuple[Entry, int, list[tuple[int, int]]]]:
+        for entry in entries:
+            pairs = self.pairings[config].pairs(entry)
+            if isinstance(pairs, str):
+                tally.unpaired.append(Drop.of(entry, pairs, REASONS[pairs]))
+            else:
+                yield entry, prompt_key(entry.prompt), pairs
+
+    def _entries(self, config: str) -> Iterator[Entry]:
+        if config == SCORED:
+            return (row_entry(row, self.rank_by) for row in self.readers[SCORED].candidates())
+        tables = self.readers[RAW].raw_tables()
+        return (entry for table, places in tables for entry in table_entries(table, places, self.rank_by))
+
+    @cached_property
+    def _plan(self) -> tuple[Sides, dict[str, set[int]]]:
+        sides = Sides(self.settings.test_fraction)
+        if self.membership:
+            # H4's train prompts are needed only to tell them from prompts of the user's own.
+            sides.default_to_train = all(upstream.is_upstream(r.source) for r in self.readers.values())
+            if not sides.default_to_train:
+                sides.fixed = dict.fromkeys(_keys(self.membership, "train_prefs"), False)
+            test, half = _keys(self.membership, "test_prefs"), _keys(self.membership, "test_sft")
+            sides.fixed |= dict.fromkeys(test, True)
+            sides.halves = {key: key in half for key in test}
+        configs = [BINARIZED if kind == RAW else SCORED for kind in self.readers]
+        keys = {c: (key for _, key, _ in self._paired(c, self._entries(c), Tally())) for c in configs}
+        return sides, sides.fill(keys)
+
+
+def _keys(source: Source, split: str) -> set[int]:
+    if split not in source.splits:
+        raise UserError(f"{source.name} has no split {split}")
+    reader = Reader(Source(source.name, {split: source.splits[split]}))
+    return {prompt_key(row.prompt) for row in reader.prompts()}
+
+
+def _record(entry: Entry, chosen: int, rejected: int) -> dict[str, Any]:
+    """A pair's columns, with `messages` as the gen splits have it."""
+    asked: list[Message] = [*entry.history, turn("user", entry.prompt)]
+    return {
+        "prompt": entry.prompt,
+        "prompt_id": prompt_id(entry.prompt),
+        "chosen": [*asked, turn("assistant", entry.texts[chosen] or "")],
+        "rejected": [*asked, turn("assistant", entry.texts[rejected] or "")],
+        "messages": asked,
+        "score_chosen": entry.scores[chosen],
+        "score_rejected": entry.scores[rejected],
+    }

@@ -1,0 +1,33 @@
+"""A scored config's name, from the models that made it."""
+
+import re
+from collections.abc import Collection
+
+from ..errors import UserError
+
+RAW, BINARIZED, ARMORM_GEMMA2 = "raw", "binarized", "armorm-gemma2"
+UNKNOWN = "unknown"
+_SHORT = {"armorm": r"armorm-llama3-8b(-v0\.1)?", "gemma2": r"gemma-?2[-:](2|9|27)b(-it|-instruct)?"}
+
+
+def scored_name(scorers: Collection[str], policies: Collection[str], wanted: str | None = None) -> str:
+    """`<scorer>-<policy>`, or `wanted` unless the rows show that it is untrue."""
+    scorer, policy = _short(scorers), _short(policies)
+    if wanted is None:
+        return "scored" if scorer == policy == UNKNOWN else f"{scorer}-{policy}"
+    if wanted.lower() in (RAW, BINARIZED):
+        raise UserError(f"a scored config cannot be named {wanted}")
+    untrue_scorer = wanted.lower().startswith("armorm-") and scorer not in ("armorm", UNKNOWN)
+    untrue_policy = wanted.lower().endswith("-gemma2") and policy not in ("gemma2", UNKNOWN)
+    if (untrue_scorer or untrue_policy) and wanted != f"{scorer}-{policy}":
+        raise UserError(f"these rows are {scorer}-{policy}, so they cannot be named {wanted}")
+    return wanted
+
+
+def _short(models: Collection[str]) -> str:
+    names = set()
+    for model in models:
+        name = model.rstrip("/").rpartition("/")[2].lower()
+        name = next((short for short, pattern in _SHORT.items() if re.fullmatch(pattern, name)), name)
+        names.add(re.sub(r"[^a-z0-9.]+", "-", name).strip("-.") or UNKNOWN)
+    return "mixed" if len(names) > 1 else next(iter(names), UNKNOWN)
