@@ -1,0 +1,1 @@
+"""Runs models, in-process or behind a server. Never imports `datasets`."""

@@ -1,0 +1,65 @@
+"""A model's name resolved to exact weights, without torch and without downloading them."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import UserError, hub_errors
+from ..settings import ARMORM, ARMORM_REVISION
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`location` is a folder, or a Hub id when there is a `revision`."""
+
+    location: str
+    revision: str | None
+    config: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        """Safe to publish: a folder's path stays on this machine."""
+        return self.location if self.revision else Path(self.location).name
+
+    def version(self) -> str:
+        """Changes whenever the weights may have."""
+        if self.revision:
+            return self.revision
+        files = sorted(file for file in Path(self.location).iterdir() if file.suffix in _MODEL_FILES)
+        stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        return hashlib.sha256(repr((self.location, stamps)).encode()).hexdigest()
+
+    def file(self, name: str) -> Path:
+        if self.revision is None:
+            return Path(self.location, name)
+        from huggingface_hub import hf_hub_download
+
+        with hub_errors(self.location):
+            return Path(hf_hub_download(self.location, name, revision=self.revision))
+
+
+_MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja", ".model", ".txt")
+
+
+def is_armorm(checkpoint: Checkpoint) -> bool:
+    return "LlamaForRewardModelWithGating" in (checkpoint.config.get("architectures") or [])
+
+
+def resolve_checkpoint(name: str | Path, revision: str | None = None) -> Checkpoint:
+    """`name` is a folder or `ORG/NAME[@REVISION]`."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        location, revision, config = str(folder.resolve()), None, folder / "config.json"
+        if not config.is_file():
+            raise UserError(f"{name} has no config.json; give the folder that `save_pretrained` wrote")
+    else:
+        location, _, named = str(name).partition("@")
+        wanted = revision or named or (ARMORM_REVISION if location == ARMORM else "main")
+        config = Checkpoint(location, wanted, {}).file("config.json")
+        revision = config.parent.name
+    try:
+        return Checkpoint(location, revision, json.loads(config.read_bytes()))
+    except ValueError as error:
+        raise UserError(f"{name}: config.json is not valid JSON") from error

@@ -1,0 +1,99 @@
+"""A checkpoint's weights on a device, whole or not at all. No remote code runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psutil
+import torch
+import transformers
+
+from ..errors import UserError, first_line, hub_errors
+from .checkpoint import Checkpoint
+
+
+def pick_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(f"the device {name!r} cannot be used: {first_line(error)[:200]}") from error
+
+
+def pick_dtype(name: str, device: torch.device) -> torch.dtype:
+    """bf16 on a GPU that has it. Many CPUs emulate it, and are several times slower than in fp32."""
+    if name == "auto":
+        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        name = "bfloat16" if native else "float32"
+    dtype: torch.dtype = getattr(torch, name)
+    return dtype
+
+
+def free_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    return psutil.virtual_memory().available
+
+
+def load_tokenizer(checkpoint: Checkpoint) -> Any:
+    with _load_errors(checkpoint):
+        return transformers.AutoTokenizer.from_pretrained(checkpoint.location, **_safely(checkpoint))
+
+
+def load_model(
+    checkpoint: Checkpoint, auto_class: Any, device: torch.device, dtype: torch.dtype
+) -> tuple[Any, list[str]]:
+    """The model, and the names of stored weights that it has no place for."""
+    with _load_errors(checkpoint):
+        config = transformers.AutoConfig.from_pretrained(checkpoint.location, **_safely(checkpoint))
+        with torch.device("meta"):
+            needed = auto_class.from_config(config, trust_remote_code=False).num_parameters() * dtype.itemsize
+        if needed > (free := free_memory(device)):
+            hint = "--dtype bfloat16, " if dtype.itemsize > 2 else ""
+            raise UserError(
+                f"{checkpoint.name} needs {needed / 1e9:.1f} GB and {device} has {free / 1e9:.1f} GB free; "
+                f"use {hint}a larger device or a smaller model"
+            )
+        # torch's fused attention has no soft-capping, and transformers would quietly leave it out.
+        capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
+        model, report = auto_class.from_pretrained(
+            checkpoint.location,
+            dtype=dtype,
+            device_map={"": device},
+            output_loading_info=True,
+            attn_implementation="eager" if capped else None,
+            **_safely(checkpoint),
+        )
+    if missing := sorted(report["missing_keys"]):
+        raise lacks_weights(checkpoint, missing)
+    return model.eval().requires_grad_(False), sorted(report["unexpected_keys"])
+
+
+def lacks_weights(checkpoint: Checkpoint, names: list[str]) -> UserError:
+    chat = any(kind.endswith("ForCausalLM") for kind in checkpoint.config.get("architectures") or [])
+    return UserError(
+        f"{checkpoint.name} lacks the weights {', '.join(names[:3])}, so its output would be random"
+        + ("; to score with a chat model, add --judge" if chat else "")
+    )
+
+
+def _safely(checkpoint: Checkpoint) -> dict[str, Any]:
+    return {"revision": checkpoint.revision, "trust_remote_code": False}
+
+
+@contextmanager
+def _load_errors(checkpoint: Checkpoint) -> Iterator[None]:
+    # We check the weights ourselves; transformers' report on them would only alarm.
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        with hub_errors(checkpoint.name):
+            yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"{checkpoint.name} cannot be loaded: {first_line(error)[:300]}") from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)

@@ -1,0 +1,52 @@
+"""The in-process back end. torch is imported only when a result is missing from the cache."""
+
+import gc
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ..errors import UserError
+from ..files.writers import batched
+from ..settings import Model
+from .checkpoint import resolve_checkpoint
+from .requests import Request
+
+# Requests that are sorted and packed together.
+_CHUNK = 2048
+
+
+class LocalBackend:
+    def __init__(self, settings: Model, rewards: bool = False) -> None:
+        self.settings, self._rewards = settings, rewards
+        self.checkpoint = resolve_checkpoint(settings.name)
+        self.name, self.revision = self.checkpoint.name, self.checkpoint.revision
+        self.identity = ["local", self.name, self.checkpoint.version(), settings.dtype]
+        self._model: Any = None
+
+    def run(self, jobs: Iterable[tuple[bytes, Request]]) -> Iterator[list[tuple[bytes, Any]]]:
+        """Yields keys with their results, as they become known."""
+        import torch
+
+        self._model = self._model or self._load()
+        for chunk in batched(jobs, _CHUNK):
+            try:
+                for answers in self._model.answer([request for _, request in chunk]):
+                    yield [(chunk[index][0], result) for index, result in answers]
+            except torch.OutOfMemoryError:
+                raise UserError(
+                    f"{self.name} runs out of memory on a single text; free the device or use a larger one"
+                ) from None
+
+    def unload(self) -> None:
+        if self._model is not None:
+            import torch
+
+            self._model = None
+            gc.collect()
+            torch.cuda.empty_cache()
+
+    def _load(self) -> Any:
+        from .language import LanguageModel
+        from .reward import load_reward_model
+
+        load = load_reward_model if self._rewards else LanguageModel
+        return load(self.checkpoint, self.settings.device, self.settings.dtype, self.settings.pack_tokens)

@@ -1,0 +1,66 @@
+"""What a model can be asked. A request's content is its key in the result cache, so fields never change."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from ..records import Message, turn
+
+
+class Write(Struct, frozen=True, tag="write"):
+    """Continue a conversation. Gives `{"text", "finish_reason"}`."""
+
+    messages: list[Message]
+    max_tokens: int
+    temperature: float = 0.0
+    top_p: float = 1.0
+    seed: int = 0
+
+
+class Choose(Struct, frozen=True, tag="choose"):
+    """In-process only. Gives the probability of each option as the reply; they sum to 1."""
+
+    messages: list[Message]
+    options: tuple[str, ...]
+
+
+class Reward(Struct, frozen=True, tag="reward"):
+    """In-process only. Gives `{"score"}`, and from ArmoRM `"objectives"` and `"gate"` too."""
+
+    messages: list[Message]
+
+
+class Form(Struct, frozen=True, tag="form"):
+    """Servers only. Gives what `read` makes of a JSON reply; `read` raises ValueError for a bad one.
+
+    With `weigh`, gives instead each field's probabilities, in the order of its `enum`.
+    """
+
+    messages: list[Message]
+    max_tokens: int
+    schema: dict[str, Any]
+    read: Callable[[Any], Any]
+    weigh: bool = False
+
+
+Request = Write | Choose | Reward | Form
+
+
+class Failure(NamedTuple):
+    """No result. A `final` failure would only happen again, so it is remembered like a result."""
+
+    reason: str
+    final: bool = False
+
+
+def too_long(tokens: int, context: int) -> Failure:
+    return Failure(f"too long: {tokens} tokens for a context of {context}", final=True)
+
+
+def without_system(messages: list[Message]) -> list[Message]:
+    """For models that take no system turn: its text leads the first user turn."""
+    if len(messages) < 2 or messages[0]["role"] != "system":
+        return messages
+    system, first, *rest = messages
+    return [turn(first["role"], f"{system['content']}\n\n{first['content']}"), *rest]

@@ -1,0 +1,62 @@
+"""Token sequences as a prefix tree, cut into packs with no padding. Knows nothing of torch.
+
+Sorted, each sequence shares its longest prefix with the one before it. So the tree is walked depth first
+by running, for each in turn, only the tokens after that prefix. What a token may attend to is then always
+the path that the walk is on, and the walk can be cut into packs anywhere.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass
+class Span:
+    """Tokens that follow each other in a sequence, from `position` on, and sit at `offset` in their pack."""
+
+    offset: int
+    position: int
+    length: int
+    ends: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Pack:
+    tokens: list[int] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+
+    def last_tokens(self) -> tuple[list[int], list[int]]:
+        """The sequences that end in this pack, and the offset of each one's last token."""
+        ends = [(index, span.offset + span.length - 1) for span in self.spans for index in span.ends]
+        return [index for index, _ in ends], [offset for _, offset in ends]
+
+
+def packs(sequences: Sequence[list[int]], size: int) -> Iterator[Pack]:
+    """Packs of `size` tokens, to be run in order. A span's `ends` are positions in `sequences`."""
+    pack = Pack()
+    previous: list[int] = []
+    for index in sorted(range(len(sequences)), key=sequences.__getitem__):
+        sequence = sequences[index]
+        position = shared_length(previous, sequence)
+        while position < len(sequence):
+            if len(pack.tokens) == size:
+                yield pack
+                pack = Pack()
+            end = min(len(sequence), position + size - len(pack.tokens))
+            pack.spans.append(Span(len(pack.tokens), position, end - position))
+            pack.tokens += sequence[position:end]
+            pack.positions += range(position, end)
+            position = end
+        # A prefix sorts before its extensions, so only a duplicate adds no span of its own.
+        pack.spans[-1].ends.append(index)
+        previous = sequence
+    if pack.tokens:
+        yield pack
+
+
+def shared_length(one: list[int], other: list[int]) -> int:
+    length = min(len(one), len(other))
+    differ = np.flatnonzero(np.array(one[:length]) != np.array(other[:length]))
+    return int(differ[0]) if len(differ) else length
