@@ -1,0 +1,56 @@
+"""A recipe file as settings."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from .errors import UserError
+from .settings import Recipe, checked
+
+BUNDLED = Path(__file__).with_name("recipes")
+_PATHS = ("source", "candidates", "raw", "scored", "decontaminate", "principles_file", "rubrics_file")
+
+
+def read_recipe(path: Path) -> Recipe:
+    """`path` may also be the name of a bundled recipe."""
+    if not path.exists() and (bundled := BUNDLED / f"{path.stem}.toml").exists() and len(path.parts) == 1:
+        path = bundled
+    try:
+        values = tomllib.loads(path.read_text("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise UserError(f"{path}: the text is not UTF-8; save the file as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = "; write a Windows path in 'single quotes'" if "\\" in path.read_text("utf-8-sig") else ""
+        raise UserError(f"{path}: {error}{hint}") from None
+    recipe = checked(Recipe, _spelled_out("", values, path.parent), str(path))
+
+    has_rows = recipe.generate or recipe.candidates
+    faults = {
+        "[[prompts]] and [generate] need each other": bool(recipe.prompts) != bool(recipe.generate),
+        "give `candidates` or [generate], not both": recipe.generate and recipe.candidates,
+        "[judge] and [score] need [generate] or `candidates`": (recipe.judge or recipe.score) and not has_rows,
+        "`candidates` needs [judge] or [score]": recipe.candidates and not (recipe.judge or recipe.score),
+        "build.raw would hide what [judge] makes": recipe.judge and recipe.build.raw,
+        "build.scored would hide what [score] makes": recipe.score and recipe.build.scored,
+    }
+    if fault := next((fault for fault, found in faults.items() if found), None):
+        raise UserError(f"{path}: {fault}")
+    return recipe
+
+
+def _spelled_out(key: str, value: Any, folder: Path) -> Any:
+    """A model may be given by its name alone, and a path is relative to the recipe."""
+    if isinstance(value, list):
+        return [_spelled_out(key, entry, folder) for entry in value]
+    if key in ("model", "models"):
+        model = {"name": value} if isinstance(value, str) else value
+        if isinstance(model, dict) and "name" in model and "base_url" not in model:
+            return {**model, "name": _spelled_out("source", model["name"], folder)}
+        return model
+    if isinstance(value, dict) and key not in ("where", "columns"):
+        return {name: _spelled_out(name, entry, folder) for name, entry in value.items()}
+    if isinstance(value, str) and key in _PATHS:
+        # A recipe saved on Windows has backslashes, and a folder may be followed by `:CONFIG`.
+        near = folder / value.replace("\\", "/")
+        return str(near) if near.exists() or near.with_name(near.name.partition(":")[0] or "_").exists() else value
+    return value

@@ -1,0 +1,1 @@
+"""The steps that call a model: generate, judge and score."""

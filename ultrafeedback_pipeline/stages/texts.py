@@ -1,0 +1,33 @@
+"""Rubrics and principles: text files in which a line `# name` starts a section."""
+
+import hashlib
+import re
+from pathlib import Path
+
+from ..errors import UserError
+
+
+def read_sections(path: Path) -> dict[str, str]:
+    try:
+        before, *parts = re.split(r"^# *([\w -]+?) *$", path.read_text("utf-8-sig"), flags=re.MULTILINE)
+    except UnicodeDecodeError:
+        raise UserError(f"{path}: the text is not UTF-8; save the file as UTF-8") from None
+    sections: dict[str, str] = {}
+    for heading, text in zip(parts[::2], parts[1::2], strict=True):
+        name = re.sub(r"[ -]+", "_", heading.lower())
+        if name in sections or not text.strip():
+            raise UserError(f"{path}: the section `# {heading}` is empty or comes twice")
+        sections[name] = text.strip()
+    if before.strip() or not sections:
+        raise UserError(f"{path} should start with a heading such as `# helpfulness`")
+    return sections
+
+
+def built_in(name: str) -> dict[str, str]:
+    return read_sections(Path(__file__).with_name(f"{name}.txt"))
+
+
+def describe(path: str | None, sections: dict[str, str]) -> str:
+    """Names the wording for the card, without the path."""
+    digest = hashlib.sha256(repr(sorted(sections.items())).encode()).hexdigest()[:8]
+    return f"{Path(path).name if path else 'built-in'} {digest}"
