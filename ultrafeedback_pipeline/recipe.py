@@ -1,5 +1,6 @@
 """A recipe file as settings."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,7 @@ def _spelled_out(key: str, value: Any, folder: Path) -> Any:
     if isinstance(value, dict) and key not in ("where", "columns"):
         return {name: _spelled_out(name, entry, folder) for name, entry in value.items()}
     if isinstance(value, str) and key in _PATHS:
-        # A recipe saved on Windows has backslashes, and a folder may be followed by `:CONFIG`.
+        # A recipe saved on Windows has backslashes, and a path may be followed by `:CONFIG` or `#COLUMN`.
         near = folder / value.replace("\\", "/")
-        return str(near) if near.exists() or near.with_name(near.name.partition(":")[0] or "_").exists() else value
+        return str(near) if near.exists() or near.with_name(re.split("[:#]", near.name)[0] or "_").exists() else value
     return value

@@ -77,6 +77,7 @@ class Build(Settings, frozen=True, kw_only=True):
     test_fraction: Annotated[float, Meta(gt=0, lt=1)] = 0.03
     seed: int = 0
     license: str | None = None
+    decontaminate: list[str] = []
     columns: dict[str, str] = {}
 
 

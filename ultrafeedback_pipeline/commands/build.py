@@ -16,6 +16,13 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--out", required=True, type=Path, metavar="DIR")
     parser.add_argument("--test-fraction", type=float, metavar="F", help="default: 0.03")
     parser.add_argument("--license", metavar="ID", help="for the card, such as mit")
+    parser.add_argument(
+        "--decontaminate",
+        action="append",
+        metavar="SET",
+        help="remove prompts that match SRC[#COLUMN], or TruthfulQA, AlpacaEval, MT-Bench, Arena-Hard, IFEval, "
+        "GSM8K, HumanEval or MMLU (repeatable); the upstream rebuild removes TruthfulQA unless a SET is `none`",
+    )
     add_columns(parser)
     pairs = parser.add_argument_group("pairs, for `binarized`, or for the scored config if there is no --raw")
     pairs.add_argument("--pairs", choices=get_args(Rule), help="default: best-vs-lower; scored: best-vs-worst")

@@ -28,7 +28,8 @@ def build(settings: Build, out: Path) -> dict[str, Any]:
     tallies = {kind: Tally() for kind in configs.readers}
     with drafting(out) as draft, ThreadPoolExecutor(1) as pool:
         inputs = {kind: pool.submit(_describe, reader.source) for kind, reader in configs.readers.items()}
-        made: list[tuple[str, str, str, list[Drop]]] = []
+        # The name of each config, its kind, and the kind of its source.
+        made: list[tuple[str, str, str]] = []
         if RAW in tallies:
             parts = _with_progress(configs.from_raw(tallies[RAW]), tallies[RAW], "Building raw and binarized")
             if configs.pairings[BINARIZED].rule == "all":
@@ -37,15 +38,16 @@ def build(settings: Build, out: Path) -> dict[str, Any]:
                 # With one pair a prompt the two splits are the same, and copying beats encoding.
                 draft.write(part for part in parts if part.split != "train_sft")
                 draft.copy_split(BINARIZED, "train_prefs", to="train_sft")
-            made += [(RAW, RAW, RAW, []), (BINARIZED, BINARIZED, RAW, tallies[RAW].unpaired)]
+            made += [(RAW, RAW, RAW), (BINARIZED, BINARIZED, RAW)]
         if SCORED in tallies:
             tally = tallies[SCORED]
             draft.write(_with_progress(configs.from_scored(tally), tally, "Building the scored config"))
-            made += [(configs.scored_name(tally), SCORED, SCORED, tally.unpaired)]
+            made += [(configs.scored_name(tally), SCORED, SCORED)]
 
-        described = {}
-        for name, config, kind, drops in made:
+        described, dropped = {}, {}
+        for name, config, kind in made:
             pairing = configs.pairings.get(config)
+            drops = dropped[name] = tallies[kind].contaminated + (tallies[kind].unpaired if pairing else [])
             described[name] = {
                 "kind": config,
                 "input": kind,
@@ -58,14 +60,14 @@ def build(settings: Build, out: Path) -> dict[str, Any]:
         _refuse_empty(described, configs)
         sources = {kind: {**inputs[kind].result(), **tally.summary()} for kind, tally in tallies.items()}
         manifest = {"inputs": sources, "settings": _settings(configs), "configs": described}
-        draft.add(DROPPED, _dropped_file({name: drops for name, _, _, drops in made}))
+        draft.add(DROPPED, _dropped_file(dropped))
         draft.add(CARD, render_card(manifest).encode())
         return draft.commit(manifest)
 
 
 def check_build(settings: Build, out: Path) -> None:
     """Raise what `build` would for these settings and this folder, before the sources exist."""
-    Configs(settings)
+    _ = Configs(settings).benchmarks
     with drafting(out):
         pass
 
@@ -90,6 +92,10 @@ def _settings(configs: Configs) -> dict[str, Any]:
         "seed": settings.seed,
         "test_fraction": settings.test_fraction,
         "membership": followed and {"name": followed.name, "revision": followed.revision},
+        "benchmarks": {
+            name: {"items": configs.benchmarks.sizes[name], "sources": [_describe(source) for source in sources]}
+            for name, sources in configs.benchmarks.sources.items()
+        },
         "borrowed_prompts": configs.sides.borrowed,
         # Only the user can give a licence to the user's own rows.
         "license": settings.license or ("mit" if all_upstream else "unknown"),

@@ -40,8 +40,9 @@ class OneConfig:
     def fingerprint(self) -> str:
         """Changes with the settings, the content of the sources and the code of this package."""
         digest = hashlib.sha256(msgspec.json.encode(self._configs.settings))
-        for reader in self._configs.readers.values():
-            digest.update(msgspec.json.encode(reader.source.fingerprint()))
+        sources = [reader.source for reader in self._configs.readers.values()]
+        sources += [source for found in self._configs.benchmarks.sources.values() for source in found]
+        digest.update(msgspec.json.encode([source.fingerprint() for source in sources]))
         for module in sorted(Path(__file__).parents[1].rglob("*.py")):
             digest.update(module.read_bytes())
         return digest.hexdigest()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ from ..files.writers import batched
 from ..records import Message, prompt_id, prompt_key, turn
 from ..settings import Build, RankBy
 from . import names, upstream
+from .benchmarks import Benchmarks
 from .names import BINARIZED, RAW
 from .pairs import REASONS, Entry, Pairing
 from .ranking import row_entry, table_entries
@@ -38,8 +40,8 @@ class Part(NamedTuple):
 class Configs:
     def __init__(self, settings: Build, streaming: bool = False) -> None:
         self.settings, self.streaming = settings, streaming
-        self.rebuilds_upstream = not (settings.raw or settings.scored)
-        specs = (upstream.RAW, upstream.SCORED) if self.rebuilds_upstream else (settings.raw, settings.scored)
+        self._rebuilds_upstream = not (settings.raw or settings.scored)
+        specs = (upstream.RAW, upstream.SCORED) if self._rebuilds_upstream else (settings.raw, settings.scored)
         self._specs = {kind: spec for kind, spec in zip((RAW, SCORED), specs, strict=True) if spec}
         if settings.pairs == "h4" and settings.min_margin:
             raise UserError("the h4 rule keeps ties, so it takes no least margin")
@@ -69,6 +71,12 @@ class Configs:
         if any(upstream.is_upstream(reader.source) for reader in self.readers.values()):
             return upstream.resolve_pinned(upstream.BINARIZED)
         return None
+
+    @cached_property
+    def benchmarks(self) -> Benchmarks:
+        asked = [spec for spec in self.settings.decontaminate if spec.lower() != "none"]
+        by_default = self._rebuilds_upstream and asked == self.settings.decontaminate
+        return Benchmarks(["TruthfulQA", *asked] if by_default else asked)
 
     @cached_property
     def raw_schema(self) -> pa.Schema:
@@ -101,10 +109,13 @@ class Configs:
     def from_raw(self, tally: Tally, wanted: tuple[str, ...] = (RAW, BINARIZED)) -> Iterator[Part]:
         for table, places in self.readers[RAW].raw_tables():
             tally.add_table(table)
+            entries = table_entries(table, places, self.rank_by)
+            clean = [self._is_clean(entry, tally) for entry in entries]
             if RAW in wanted:
-                yield Part(RAW, "train", table.select(self.raw_schema.names))
+                raw = table.select(self.raw_schema.names)
+                yield Part(RAW, "train", raw if all(clean) else raw.filter(clean))
             if BINARIZED in wanted:
-                yield from self._binarized(table_entries(table, places, self.rank_by), tally)
+                yield from self._binarized(compress(entries, clean), tally)
 
     def from_scored(self, tally: Tally) -> Iterator[Part]:
         for rows in batched(self.readers[SCORED].candidates(), 256):
@@ -113,14 +124,14 @@ class Configs:
             self.scored_name(tally)
             records: dict[str, list[dict[str, Any]]] = {}
             entries = (row_entry(row, self.rank_by) for row in rows)
-            for entry, key, pairs in self._paired(SCORED, entries, tally):
+            for entry, key, pairs in self._paired(SCORED, (e for e in entries if self._is_clean(e, tally)), tally):
                 extra = {"all_generated_responses": entry.texts, "all_rm_scores": entry.scores}
                 split = "test" if self.sides.is_test(key) else "train"
                 records.setdefault(split, []).extend({**_record(entry, *pair), **extra} for pair in pairs)
             for split, found in records.items():
                 yield Part(SCORED, split, pa.Table.from_pylist(found, schemas.SCORED))
 
-    def _binarized(self, entries: list[Entry], tally: Tally) -> Iterator[Part]:
+    def _binarized(self, entries: Iterable[Entry], tally: Tally) -> Iterator[Part]:
         records: dict[str, list[dict[str, Any]]] = {"train": [], "test": []}
         single: dict[str, list[bool]] = {"train": [], "test": []}
         for entry, key, pairs in self._paired(BINARIZED, entries, tally):
@@ -147,11 +158,20 @@ class Configs:
             else:
                 yield entry, prompt_key(entry.prompt), pairs
 
-    def _entries(self, config: str) -> Iterator[Entry]:
+    def _is_clean(self, entry: Entry, tally: Tally) -> bool:
+        if item := self.benchmarks.find(entry.prompt, entry.history):
+            tally.contaminated.append(Drop.of(entry, "contaminated", str(item)))
+            tally.matches[item.benchmark] += 1
+        return item is None
+
+    def _paired_keys(self, config: str) -> Iterator[int]:
         if config == SCORED:
-            return (row_entry(row, self.rank_by) for row in self.readers[SCORED].candidates())
-        tables = self.readers[RAW].raw_tables()
-        return (entry for table, places in tables for entry in table_entries(table, places, self.rank_by))
+            entries = (row_entry(row, self.rank_by) for row in self.readers[SCORED].candidates())
+        else:
+            tables = self.readers[RAW].raw_tables()
+            entries = (entry for table, places in tables for entry in table_entries(table, places, self.rank_by))
+        unused = Tally()
+        return (key for _, key, _ in self._paired(config, (e for e in entries if self._is_clean(e, unused)), unused))
 
     @cached_property
     def _plan(self) -> tuple[Sides, dict[str, set[int]]]:
@@ -165,8 +185,7 @@ class Configs:
             sides.fixed |= dict.fromkeys(test, True)
             sides.halves = {key: key in half for key in test}
         configs = [BINARIZED if kind == RAW else SCORED for kind in self.readers]
-        keys = {c: (key for _, key, _ in self._paired(c, self._entries(c), Tally())) for c in configs}
-        return sides, sides.fill(keys)
+        return sides, sides.fill({config: self._paired_keys(config) for config in configs})
 
 
 def _keys(source: Source, split: str) -> set[int]:

@@ -11,6 +11,7 @@ from ..settings import Rule
 _SLACK = 1e-9
 
 REASONS = {
+    "contaminated": "the prompt matches a benchmark item",
     "truthful_qa": "from the TruthfulQA source, which is a benchmark",
     "empty_prompt": "the prompt is empty",
     "too_few_rated": "fewer than two responses have both text and a score",

@@ -32,6 +32,8 @@ class Tally:
     sources: Counter[str] = field(default_factory=Counter)
     models: Counter[str] = field(default_factory=Counter)
     stages: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    matches: Counter[str] = field(default_factory=Counter)
+    contaminated: list[Drop] = field(default_factory=list)
     unpaired: list[Drop] = field(default_factory=list)
 
     def add_table(self, table: pa.Table) -> None:
@@ -69,6 +71,7 @@ class Tally:
             "responses": self.responses,
             "cut_off": self.cut_off,
             "doubtful_tens": self.doubtful_tens,
+            "benchmark_matches": dict(sorted(self.matches.items())),
             "sources": dict(sorted(self.sources.items())),
             "models": dict(sorted(self.models.items())),
             "stages": {stage: sorted(runs, key=json.dumps) for stage, runs in sorted(self.stages.items())},

@@ -1,0 +1,92 @@
+"""The sets that a dataset is to be clean of."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import UserError
+from ..files.cells import Cells, column_name, messages
+from ..files.layouts import CONVERSATION_COLUMNS, PROMPT_COLUMNS, prompt_row
+from ..files.readers import Reader
+from ..files.sources import Source, resolve
+from ..records import Message, Row, has_text
+from .overlap import Overlap
+
+# Data files are named, since some of these repos are loading scripts and others hold several sets.
+NAMED = {
+    "TruthfulQA": ["truthfulqa/truthful_qa/generation/validation-00000-of-00001.parquet#question"],
+    "AlpacaEval": ["tatsu-lab/alpaca_eval/alpaca_eval.json#instruction"],
+    "MT-Bench": ["HuggingFaceH4/mt_bench_prompts/raw/question.jsonl#prompt"],
+    "Arena-Hard": [f"lmarena-ai/arena-hard-auto/data/arena-hard-{v}/question.jsonl#prompt" for v in ("v0.1", "v2.0")],
+    "IFEval": ["google/IFEval/ifeval_input_data.jsonl#prompt"],
+    "GSM8K": ["openai/gsm8k/main/test-00000-of-00001.parquet#question"],
+    "HumanEval": ["openai/openai_humaneval/openai_humaneval/test-00000-of-00001.parquet#prompt"],
+    "MMLU": ["cais/mmlu/all/test-00000-of-00001.parquet#question"],
+}
+
+
+class Item(NamedTuple):
+    benchmark: str
+    place: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"matches {self.benchmark} ({self.place}): {self.text[:300]}"
+
+
+class Benchmarks:
+    """Each spec is a name in `NAMED`, or a source with an optional `#COLUMN`."""
+
+    def __init__(self, specs: Iterable[str]) -> None:
+        self.sources: dict[str, list[Source]] = {}
+        self.sizes: dict[str, int] = {}
+        items: list[Item] = []
+        known = {_letters(name): name for name in NAMED}
+        for name in dict.fromkeys(spec if Path(spec).is_file() else known.get(_letters(spec), spec) for spec in specs):
+            items += self._read(name)
+        self._overlap = Overlap((item.text, item) for item in items)
+
+    def find(self, prompt: str, history: Iterable[Message] = ()) -> Item | None:
+        if not self.sources:
+            return None
+        asked = [prompt, *(message["content"] for message in history if message["role"] == "user")]
+        return next(filter(None, map(self._overlap.find, asked)), None)
+
+    def _read(self, spec: str) -> list[Item]:
+        items = []
+        for part in [f"hf://datasets/{file}" for file in NAMED[spec]] if spec in NAMED else [spec]:
+            place, _, column = (part, "", "") if Path(part).exists() else part.partition("#")
+            try:
+                source = resolve(place)
+                name = spec if spec in NAMED else source.name
+                found = [Item(name, row, text) for row, text in _texts(source, column)]
+            except UserError as error:
+                names = "" if re.search(r"[/.]", spec) or spec in NAMED else f"; the names are {', '.join(NAMED)}"
+                raise UserError(f"cannot decontaminate against {spec}: {error}{names}") from error
+            if not found:
+                raise UserError(f"cannot decontaminate against {spec}: it has no text")
+            self.sources.setdefault(name, []).append(source)
+            self.sizes[name] = self.sizes.get(name, 0) + len(found)
+            items += found
+        return items
+
+
+def _texts(source: Source, column: str) -> Iterator[tuple[str, str]]:
+    for row in Reader(source, {"prompt": column} if column else {}).read(_every_turn):
+        yield from (
+            (row.place, m["content"]) for m in row.conversation() if m["role"] == "user" and has_text(m["content"])
+        )
+
+
+def _every_turn(cells: Cells) -> Row:
+    """A benchmark may list several questions in a row, and each is an item."""
+    name = cells.find(*PROMPT_COLUMNS, *CONVERSATION_COLUMNS)
+    if name is None or not isinstance(turns := cells.values[name], list):
+        return prompt_row(cells)
+    turns = [{"role": "user", **(entry if isinstance(entry, dict) else {"content": entry})} for entry in turns]
+    return Row("", history=messages(turns, name))
+
+
+def _letters(name: str) -> str:
+    return column_name(name).replace("_", "")
