@@ -5,13 +5,13 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from ultrafeedback_pipeline.commands import build, execute, run, stages
+from ultrafeedback_pipeline.commands import build, evaluate, execute, publish, report, run, stages
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (run, stages, build):
+    for module in (run, stages, build, publish, report, evaluate):
         module.add_commands(commands)
     return execute(parser, argv)
 

@@ -28,6 +28,7 @@ class Model(Settings, frozen=True, kw_only=True):
     device: str = "auto"
     dtype: Dtype = "auto"
     pack_tokens: Count | None = None
+    ray: str | None = None
     base_url: str | None = None
     api_key_env: str | None = None
     concurrency: Count = 128

@@ -40,6 +40,13 @@ def add_back_ends(parser: argparse.ArgumentParser) -> None:
     local.add_argument("--device", help="cpu, cuda, cuda:1, ... (default: cuda if there is one)")
     local.add_argument("--dtype", choices=get_args(Dtype), help="default: bfloat16 on a GPU, float32 on a CPU")
     local.add_argument("--pack-tokens", type=int, metavar="N", help="tokens that run at once")
+    local.add_argument(
+        "--ray",
+        nargs="?",
+        const="local",
+        metavar="ADDRESS",
+        help="one worker for each GPU, on Ray: on this machine, or on the cluster at ADDRESS",
+    )
     server = parser.add_argument_group("on an OpenAI-compatible server")
     server.add_argument("--base-url", metavar="URL", help="such as http://localhost:8000/v1")
     server.add_argument(

@@ -1,0 +1,7 @@
+"""export and push."""
+
+from typing import Any
+
+
+def add_commands(commands: Any) -> None:
+    pass
