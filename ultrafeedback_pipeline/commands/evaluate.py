@@ -1,7 +1,84 @@
 """evaluate."""
 
+import argparse
+import json
+from pathlib import Path
 from typing import Any
+
+from ..errors import UserError
+from ..settings import Judge
+from .options import SOURCE_HELP, add_back_ends, add_columns, model_from, settings_from
+from .stages import exit_status, running
 
 
 def add_commands(commands: Any) -> None:
-    pass
+    parser = commands.add_parser("evaluate", help="measure a judge or a reward model on pairs with known preferences")
+    parser.add_argument("source", metavar="LABELLED", help=SOURCE_HELP)
+    parser.add_argument("--model", required=True, help="a Hub id, a folder, or a name behind --base-url")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+    judge = parser.add_argument_group("for a judge: give what you will give to `judge`")
+    judge.add_argument("--ratings-only", action="store_true", help="ask a server for no rationales or critique")
+    judge.add_argument("--rubrics-file", metavar="FILE", help="your own wording of any rubric")
+    judge.add_argument("--max-tokens", type=int, metavar="N", help="limit on each reply of a server")
+    add_columns(parser)
+    add_back_ends(parser)
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> int:
+    from ..files.writers import replacing
+    from ..stages.evaluate import evaluate
+    from ..stages.labels import read_labels
+
+    settings = settings_from(Judge, args, model=model_from(args, args.model))
+    labels = read_labels(args.source, args.columns)
+    if args.json and any(args.json.resolve() == file.path().resolve() for file in labels.source.files):
+        raise UserError(f"{args.json} holds the labels; give --json another file")
+    with running(args.max_cost, args.dry_run) as runner:
+        if figures := evaluate(labels, settings, runner):
+            print(_summary(figures))
+            if args.json:
+                with replacing(args.json) as partial:
+                    partial.write_text(json.dumps(figures, indent=2) + "\n", "utf-8")
+    return exit_status(runner)
+
+
+def _summary(figures: dict[str, Any]) -> str:
+    model, whole, subsets = figures["model"], figures["all"], figures["subsets"]
+    table: list[tuple[str, ...]] = [
+        ("", "pairs", "accuracy (95% CI)", "tied", "unrated", "longer wins (95% CI)", "tied")
+    ]
+    table += [_cells(name, part) for name, part in [*(subsets.items() if len(subsets) > 1 else ()), ("all", whole)]]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = [f"{model['name']}, as a {model['kind']}, on {figures['labels']['name']}", ""]
+    lines += ["  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]) for name, *rest in table]
+    value, low, high = (100 * whole["lead"][name] for name in ("value", "low", "high"))
+    verdict = "is better than" if low > 0 else "is worse than" if high < 0 else "cannot be told apart from"
+    lines += [
+        "",
+        f'The {model["kind"]} {verdict} "the longer one wins": {value:+.1f} points ({low:+.1f} to {high:+.1f}).',
+        "A tied or unrated pair counts as half right.",
+    ]
+    if unrated := figures["unrated_responses"]:
+        lines += [f"Unrated responses: {_counts(unrated)}", f"  {figures['first_error']}"]
+    if left_out := figures["labels"]["left_out"]:
+        lines.append(f"Pairs left out, since they state no preference: {_counts(left_out)}")
+    return "\n".join(lines)
+
+
+def _cells(name: str, part: dict[str, Any]) -> tuple[str, ...]:
+    model, longer = part["model"], part["longer_wins"]
+    accuracy = "{value:.1%} ({low:.1%} to {high:.1%})".format_map
+    return (
+        name,
+        f"{part['pairs']:,}",
+        accuracy(model["accuracy"]),
+        f"{model['tied']:.1%}",
+        f"{model['unrated']:.1%}",
+        accuracy(longer["accuracy"]),
+        f"{longer['tied']:.1%}",
+    )
+
+
+def _counts(reasons: dict[str, int]) -> str:
+    return ", ".join(f"{reason} ({count:,})" for reason, count in reasons.items())
