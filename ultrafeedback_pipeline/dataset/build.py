@@ -55,6 +55,7 @@ def build(settings: Build, out: Path) -> dict[str, Any]:
                 "rows_in": tallies[kind].rows,
                 "rows_kept": tallies[kind].rows - len(drops),
                 "dropped": dict(sorted(Counter(drop.reason for drop in drops).items())),
+                **({"figures": tallies[kind].figures.summary()} if pairing else {}),
                 "splits": draft.place(config, SPLITS[config], name),
             }
         _refuse_empty(described, configs)

@@ -1,5 +1,6 @@
 """The dataset card, from the manifest alone."""
 
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ _RULES = {
 }
 # Judges whose name states a size under 3B parameters.
 _SMALL_JUDGE = re.compile(r"(?<![\d.])(\d+m|[0-2](\.\d+)?b)\b", re.IGNORECASE)
+_BAR_WIDTH = 20
 
 
 def render_card(manifest: dict[str, Any]) -> str:
@@ -36,7 +38,9 @@ def render_card(manifest: dict[str, Any]) -> str:
     }
     environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined)
     environment.filters["n"] = "{:,}".format
+    environment.filters["percent"] = "{:.0%}".format
     environment.filters["code"] = lambda text: "`" + re.sub(r"[`|\s]+", " ", str(text)) + "`"
+    environment.filters["bar"] = _bar
     body = environment.from_string(Path(__file__).with_name("card.md.jinja").read_text("utf-8")).render(
         **manifest,
         rules=_RULES,
@@ -46,6 +50,12 @@ def render_card(manifest: dict[str, Any]) -> str:
         example=next(entry for entry in header["configs"] if entry.get("default")),
     )
     return with_header(header, body)
+
+
+def _bar(share: float) -> str:
+    """Bars are text: they cost a build nothing, and show wherever Markdown does."""
+    full, eighths = divmod(math.ceil(share * _BAR_WIDTH * 8), 8)
+    return "█" * full + " ▏▎▍▌▋▊▉"[eighths].strip()
 
 
 def config_entries(configs: dict[str, dict[str, Any]], default: str) -> list[dict[str, Any]]:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from ..files.layouts import provenance
 from ..records import CUT_OFF, Row, prompt_id
+from .figures import PairFigures
 from .pairs import Entry
 
 
@@ -33,6 +34,7 @@ class Tally:
     models: Counter[str] = field(default_factory=Counter)
     stages: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     matches: Counter[str] = field(default_factory=Counter)
+    figures: PairFigures = field(default_factory=PairFigures)
     contaminated: list[Drop] = field(default_factory=list)
     unpaired: list[Drop] = field(default_factory=list)
 
@@ -56,6 +58,10 @@ class Tally:
         self.sources[row.source or ""] += 1
         self.models.update(response.model for response in row.responses if response.model)
         self.add_stages(row.provenance)
+
+    def add_pair(self, entry: Entry, chosen: int, rejected: int) -> None:
+        texts, scores = entry.texts, entry.scores
+        self.figures.add(len(texts[chosen] or ""), len(texts[rejected] or ""), scores[chosen], scores[rejected])
 
     def add_stages(self, stages: dict[str, Any]) -> None:
         for stage, settings in stages.items():
