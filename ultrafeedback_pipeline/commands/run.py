@@ -34,8 +34,7 @@ def add_commands(commands: Any) -> None:
 def run_recipe(recipe: Recipe, out: Path, max_cost: float | None = None, dry_run: bool = False) -> int:
     from ..dataset.build import check_build
 
-    # Beside the dataset folder and not in it, which is published as it stands.
-    stages = out.resolve().with_name(f"{out.resolve().name}.stages")
+    stages = _beside(out, ".stages")
     paths = {kind: stages / f"{kind}.parquet" for kind in ("generated", "judged", "scored")}
     raw = paths["judged"] if recipe.judge else paths["generated"] if recipe.generate and not recipe.score else None
     build = msgspec.structs.replace(
@@ -50,6 +49,11 @@ def run_recipe(recipe: Recipe, out: Path, max_cost: float | None = None, dry_run
         if not (dry_run or runner.budget.reached):
             build_and_tell(build, out)
     return exit_status(runner)
+
+
+def _beside(out: Path, suffix: str) -> Path:
+    """Beside the dataset folder and not in it, which is published as it stands."""
+    return out.resolve().with_name(out.resolve().name + suffix)
 
 
 def _run_stages(recipe: Recipe, runner: "Runner", stages: Path, paths: dict[str, Path]) -> None:
@@ -99,6 +103,8 @@ def _prompts(recipe: Recipe, path: Path) -> Rows:
 def _demo(args: argparse.Namespace) -> int:
     import datasets
 
+    from ..report.page import write_report
+
     status = run_recipe(read_recipe(BUNDLED / "demo.toml"), args.out)
     # Loading Parquet by name would otherwise report a download to the Hub's counter.
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
@@ -112,4 +118,7 @@ def _demo(args: argparse.Namespace) -> int:
         print(f"\n{side.capitalize()} ({pair[f'score_{side}']:.2f}):")
         print(textwrap.indent(pair[side][-1]["content"], "    "))
     print("\nSo small a judge shows the pipeline and gives weak labels. The README has the commands for real data.")
+    report = _beside(args.out, ".html")
+    write_report(str(args.out), report)
+    print(f"\nReport: {report}")
     return status

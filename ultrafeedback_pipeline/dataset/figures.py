@@ -3,13 +3,14 @@
 import math
 from array import array
 from bisect import bisect_right
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-# How much longer the longer side is: each label runs from its ratio to the next.
-_GAPS = {1.0: "under 10%", 1.1: "10 to 50%", 1.5: "50 to 100%", 2.0: "2 to 4 times", 4.0: "4 times or more"}
-_RATIOS = list(_GAPS)[1:]
+# Bounds on the longer side's length over the shorter's.
+_RATIOS = (1.1, 1.5, 2, 4)
+_GAPS = (*(f"{low} to {high} times" for low, high in pairwise((1, *_RATIOS))), f"{_RATIOS[-1]} times or more")
 _BINS = 10
 
 
@@ -35,7 +36,7 @@ class PairFigures:
 
     def summary(self) -> dict[str, Any]:
         margins = np.asarray(self._margins)
-        gaps = zip(_GAPS.values(), self._longer_wins, self._unequal, strict=True)
+        gaps = zip(_GAPS, self._longer_wins, self._unequal, strict=True)
         return {
             "pairs": self.pairs,
             "mean_characters": {

@@ -1,0 +1,165 @@
+"""A source's rows as the report sees them: each with its split and its pairs."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..errors import UserError
+from ..files.cells import Cells
+from ..files.layouts import candidates_row
+from ..files.readers import Reader
+from ..files.sources import Source
+from ..records import ASPECTS, Response, Row
+
+# A source that starts with this many unreadable rows has the wrong columns, not faulty rows.
+_PATIENCE = 100
+
+
+@dataclass(slots=True)
+class Case:
+    """`pairs` are (chosen, rejected) positions in the row's responses, and `stated` says that the data holds them.
+
+    A row with no pair has the reason in `unpaired`. `load` gives the row with what the fast path leaves out.
+    """
+
+    row: Row
+    source: str | None = None
+    pairs: list[tuple[int, int]] = field(default_factory=list)
+    stated: bool = False
+    split: str = ""
+    unpaired: str | None = None
+    error: str | None = None
+    load: Callable[[], Row] | None = None
+
+    def role(self, position: int) -> str:
+        """What to call a response."""
+        for role, side in (("chosen", 0), ("rejected", 1)):
+            if any(pair[side] == position for pair in self.pairs):
+                return f"the {role} response"
+        return f"response {position + 1}" + (" (in no pair)" if self.pairs else "")
+
+    def position(self, response: Response, other_than: int | None = None) -> int | None:
+        """Where the row has this text. Of equal texts, the one with the same score comes first."""
+        responses = self.row.responses
+        found = [n for n, r in enumerate(responses) if r.text == response.text]
+
+        def fit(n: int) -> tuple[bool, bool]:
+            scores = (responses[n].reward, responses[n].fine_grained_score, responses[n].overall_score)
+            return response.reward in scores, n != other_than
+
+        return max(found, key=fit, default=None)
+
+
+def read_cases(reader: Reader) -> Iterator[Case]:
+    """Every row, split after split."""
+    splits = split_readers(reader)
+    for split, of_split in splits:
+        # A lone file is called `train` whatever it holds.
+        yield from split_cases(split if len(splits) > 1 else "", of_split)
+
+
+def split_readers(reader: Reader) -> list[tuple[str, Reader]]:
+    source = reader.source
+    wanted = {split: files for split, files in source.splits.items() if set(files) <= set(source.files)}
+    return [(split, Reader(Source(source.name, {split: files}), reader.columns)) for split, files in wanted.items()]
+
+
+def split_cases(split: str, reader: Reader) -> Iterator[Case]:
+    for case in _raw_cases(reader) if _is_raw(reader) else _any_cases(reader):
+        case.split = split
+        yield case
+
+
+def _is_raw(reader: Reader) -> bool:
+    columns: set[str] = set()
+
+    def look(cells: Cells) -> Row:
+        columns.update(cells.values)
+        return Row("")
+
+    next(reader.read(look), None)
+    return "completions" in columns and "chosen" not in columns
+
+
+def _any_cases(reader: Reader) -> Iterator[Case]:
+    """A row that cannot be read is a finding, unless no row can be."""
+    cases: list[Case] = []
+
+    def layout(cells: Cells) -> Row:
+        try:
+            cases.append(_case(cells))
+        except UserError as error:
+            cases.append(Case(Row(""), error=str(error)))
+        return cases[-1].row
+
+    any_read = False
+    for _ in reader.read(layout):
+        any_read = any_read or not cases[-1].error
+        if any_read:
+            yield from cases
+            cases.clear()
+        elif len(cases) == _PATIENCE:
+            break
+    if cases:
+        raise UserError(f"{cases[0].row.place}: {cases[0].error}")
+
+
+def _case(cells: Cells) -> Case:
+    row = candidates_row(cells)
+    # The source is taken now, before the reader fills a missing one with the file's name.
+    case = Case(row, row.source, stated=cells.find("chosen", "rejected") is not None)
+    if not case.stated:
+        return case
+    if not cells.find("completions", "all_generated_responses", "responses", "generations"):
+        case.pairs = [(0, 1)]
+        return case
+    # SimPO's layout has a pair beside all the responses, and it need not be the pair that the scores give.
+    sides = {name: value for name, value in cells.values.items() if "chosen" in name or "rejected" in name}
+    positions: list[int] = []
+    for side in candidates_row(Cells({**sides, "prompt": row.prompt})).responses:
+        position = case.position(side, *positions)
+        if position is None:
+            position = len(row.responses)
+            row.responses.append(side)
+        elif side.reward is not None:
+            row.responses[position].reward = side.reward
+        positions.append(position)
+    case.pairs = [(positions[0], positions[1])]
+    return case
+
+
+def _raw_cases(reader: Reader) -> Iterator[Case]:
+    """Raw rows without their rationales and critiques, which are most of their bytes and only a sample needs."""
+    for table, places in reader.raw_tables():
+        completions = pc.list_flatten(table["completions"])
+        fields = ("response", "model", "principle", "fine-grained_score", "overall_score")
+        columns = [pc.struct_field(completions, name).to_pylist() for name in fields]
+        ratings = [pc.struct_field(completions, ["annotations", a, "Rating"]).to_pylist() for a in ASPECTS]
+        responses = [
+            Response(text, model, principle, annotations=_annotations(rated), fine_grained_score=f, overall_score=o)
+            for text, model, principle, f, o, rated in zip(*columns, zip(*ratings, strict=True), strict=True)
+        ]
+        counts = pc.list_value_length(table["completions"]).to_pylist()
+        rest = (table[name].to_pylist() for name in ("instruction", "history", "source", "finish_reasons"))
+        end = 0
+        for index, (count, place, prompt, history, source, reasons) in enumerate(
+            zip(counts, places, *rest, strict=True)
+        ):
+            start, end = end, end + count
+            row = Row(prompt, history or [], responses[start:end], source, place=place)
+            for response, reason in zip(row.responses, reasons or (), strict=False):
+                response.finish_reason = reason
+            yield Case(row, source, load=partial(_whole, table, index))
+
+
+@lru_cache(maxsize=4096)
+def _annotations(ratings: tuple[str | None, ...]) -> dict[str, Any] | None:
+    return {aspect: {"Rating": rating} for aspect, rating in zip(ASPECTS, ratings, strict=True) if rating} or None
+
+
+def _whole(table: pa.Table, index: int) -> Row:
+    return candidates_row(Cells(table.slice(index, 1).to_pylist()[0]))

@@ -1,0 +1,144 @@
+"""The faults that a row can have, worst first, and the checks that find them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..dataset.benchmarks import Benchmarks
+from ..records import CUT_OFF, Response, has_text, prompt_key
+from .cases import Case
+from .wording import looks_cut_off, missing_text
+
+# On the aspects' scale of 1 to 5: an overall 10 beside a mean of 2.5, or a 1 beside 3.5.
+_CONTRADICTION = 2.5
+_HELD_OUT = ("test", "valid", "dev", "eval")
+
+
+class Kind(NamedTuple):
+    title: str
+    why: str
+    severe: bool = True
+    unit: str = "row"
+
+
+KINDS = {
+    "inverted": Kind("Inverted scores", "The rejected side has the higher score, so the pair teaches the opposite."),
+    "benchmark": Kind("Benchmark overlap", "A model that is trained on these has seen its exam."),
+    "leak": Kind("Prompts in both train and test", "Test figures on these flatter the model.", unit="prompt"),
+    "unreadable": Kind("Rows that cannot be read", "They are left out of every other figure."),
+    "identical": Kind("Identical sides", "Both sides have the same text, so there is nothing to prefer."),
+    "empty": Kind("Empty responses", "Usually a request that failed.", unit="response"),
+    "tie": Kind("Ties", "The scores are equal, so they do not say which side is better."),
+    "contradiction": Kind(
+        "Overall scores that contradict the aspects",
+        "One of the two is wrong. UltraFeedback's first release stored a score of 1 as 10.",
+        unit="response",
+    ),
+    "cut_off": Kind(
+        "Cut-off responses",
+        "They stop before their end. Where the rows do not mark this, it is guessed from how the text ends.",
+        severe=False,
+        unit="response",
+    ),
+    "missing_text": Kind(
+        "Prompts that refer to missing text",
+        "Responses to them invent the text. This is guessed from the prompt's wording.",
+        severe=False,
+    ),
+    "duplicate": Kind(
+        "Duplicate prompts",
+        "An earlier row of the split has the same prompt, up to case and white space. Some sets intend this.",
+        severe=False,
+    ),
+}
+
+
+class Fault(NamedTuple):
+    kind: str
+    note: str
+    response: int | None = None
+
+
+def side_of(split: str) -> str:
+    return "train" if split.startswith("train") else "test" if split.startswith(_HELD_OUT) else split
+
+
+class Checks:
+    def __init__(self, benchmarks: Benchmarks, guess_cut_off: bool) -> None:
+        self._benchmarks, self._guess_cut_off = benchmarks, guess_cut_off
+        # The first place of each prompt, by split.
+        self._seen: dict[str, dict[int, str]] = {}
+        self._leaked: set[int] = set()
+
+    def faults(self, case: Case, scores: list[float | None]) -> list[Fault]:
+        if case.error:
+            return [Fault("unreadable", case.error)]
+        of_responses = _of_responses(case, self._guess_cut_off)
+        return [*_of_pairs(case, scores), *of_responses, *self._of_prompt(case), *self._repeats(case)]
+
+    def _of_prompt(self, case: Case) -> Iterator[Fault]:
+        row = case.row
+        if item := self._benchmarks.find(row.prompt, row.history):
+            yield Fault("benchmark", str(item))
+        elif case.source == "truthful_qa" and case.unpaired != "dropped":
+            yield Fault("benchmark", "its source is TruthfulQA")
+        if not has_text(row.prompt):
+            yield Fault("missing_text", "the prompt is empty")
+        elif not row.history and (words := missing_text(row.prompt)):
+            yield Fault("missing_text", f"speaks of “{words}”")
+
+    def _repeats(self, case: Case) -> Iterator[Fault]:
+        # The whole conversation, since many different ones end with "go on".
+        key = prompt_key("\0".join(message["content"] for message in case.row.conversation()))
+        seen = self._seen.setdefault(case.split, {})
+        if key in seen:
+            yield Fault("duplicate", f"repeats {seen[key]}")
+            return
+        seen[key] = case.row.place
+        for split, places in self._seen.items():
+            if key in places and key not in self._leaked and {side_of(split), side_of(case.split)} == {"train", "test"}:
+                self._leaked.add(key)
+                yield Fault("leak", f"in {case.split}, and in {split} as {places[key]}")
+
+
+def _of_pairs(case: Case, scores: list[float | None]) -> Iterator[Fault]:
+    texts = [response.text or "" for response in case.row.responses]
+    if not case.stated:
+        written = [text.strip() for text in texts if has_text(text)]
+        if case.unpaired == "same_text" or (len(written) > 1 and len(set(written)) == 1):
+            yield Fault("identical", "the responses are the same, so the row gives no pair")
+        if case.unpaired == "tie":
+            score = next(s for s, text in zip(scores, texts, strict=True) if s is not None and has_text(text))
+            yield Fault("tie", f"every score is {score:.4g}, so the row gives no pair")
+        return
+    found = {}
+    for chosen, rejected in case.pairs:
+        high, low = scores[chosen], scores[rejected]
+        if has_text(texts[chosen]) and texts[chosen].strip() == texts[rejected].strip():
+            found["identical"] = "chosen and rejected are the same text"
+        if high is not None and low is not None and high < low:
+            found["inverted"] = f"chosen scores {high:g} and rejected {low:g}"
+        elif high is not None and high == low:
+            found["tie"] = f"both sides score {high:.4g}"
+    yield from (Fault(kind, note) for kind, note in found.items())
+
+
+def _of_responses(case: Case, guess_cut_off: bool) -> Iterator[Fault]:
+    for position, response in enumerate(case.row.responses):
+        if not has_text(text := response.text or ""):
+            # Beside a stated pair, an empty response that was passed over does no harm.
+            if not case.stated or any(position in pair for pair in case.pairs):
+                yield Fault("empty", f"{case.role(position)} is empty", position)
+        elif response.finish_reason == CUT_OFF:
+            yield Fault("cut_off", f"{case.role(position)} reached the token limit", position)
+        elif guess_cut_off and not response.finish_reason and looks_cut_off(text):
+            yield Fault("cut_off", f"{case.role(position)} ends “…{' '.join(text[-50:].split())}”", position)
+        if _contradicts(response):
+            scores = (
+                f"{response.overall_score:.3g} of 10 overall and {response.fine_grained_score:.3g} of 5 on the aspects"
+            )
+            yield Fault("contradiction", f"{case.role(position)} has {scores}", position)
+
+
+def _contradicts(response: Response) -> bool:
+    overall, mean = response.overall_score, response.fine_grained_score
+    return overall is not None and mean is not None and abs(1 + (overall - 1) * 4 / 9 - mean) >= _CONTRADICTION
