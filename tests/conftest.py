@@ -88,3 +88,13 @@ def tiny(tmp_path_factory):
         return path if path.exists() else tiny_models.save(path, kind, family)
 
     return folder
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A loopback chat server (see server.py), with waits between tries cut short."""
+    from server import Server
+
+    monkeypatch.setattr("ultrafeedback_pipeline.models.remote.FIRST_WAIT", 0.002)
+    with Server() as running:
+        yield running
