@@ -75,6 +75,7 @@ class Build(Settings, frozen=True, kw_only=True):
     pairs: Rule | None = None
     rank_by: RankBy | None = None
     min_margin: Amount = 0.0
+    h4_splits: bool = False
     test_fraction: Annotated[float, Meta(gt=0, lt=1)] = 0.03
     seed: int = 0
     license: str | None = None

@@ -68,7 +68,7 @@ class Configs:
     @cached_property
     def membership(self) -> Source | None:
         """H4's dataset, if its train and test prompts are to be followed."""
-        if any(upstream.is_upstream(reader.source) for reader in self.readers.values()):
+        if self.settings.h4_splits or any(upstream.is_upstream(reader.source) for reader in self.readers.values()):
             return upstream.resolve_pinned(upstream.BINARIZED)
         return None
 
@@ -156,6 +156,8 @@ class Configs:
             if isinstance(pairs, str):
                 tally.unpaired.append(Drop.of(entry, pairs, REASONS[pairs]))
             else:
+                for chosen, rejected in pairs:
+                    tally.add_pair(entry, chosen, rejected)
                 yield entry, prompt_key(entry.prompt), pairs
 
     def _is_clean(self, entry: Entry, tally: Tally) -> bool:
