@@ -66,6 +66,9 @@ class SplitWriter:
             self._writer = self._writer or pq.ParquetWriter(
                 path,
                 tables[0].schema,
+                # As fast as snappy on prose, and a third smaller.
+                compression="zstd",
+                compression_level=1,
                 use_dictionary=False,
                 # The least and greatest of long texts cost time and filter nothing.
                 write_statistics=[c.name for c in tables[0].schema if pa.types.is_floating(c.type)],

@@ -3,7 +3,6 @@
 import csv
 import gzip
 import io
-import itertools
 import json
 import zlib
 from collections.abc import Callable, Iterator
@@ -11,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.json
@@ -84,7 +84,7 @@ def blocks(file: File, is_header: IsHeader) -> Iterator[Block]:
         stream: Any = gzip.GzipFile(fileobj=stored) if file.name.lower().endswith(".gz") else stored
         first, parts = _parts(file, stream, is_header)
         for data in parts:
-            count = data.count(b"\n") + (not data.endswith(b"\n")) if isinstance(data, bytes) else len(data)
+            count = _line_count(data) if isinstance(data, bytes) else len(data)
             yield Block(file, first, count, data)
             first += count
 
@@ -114,10 +114,14 @@ def _tables(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
     return (pa.Table.from_batches([batch]) for batch in batches)
 
 
+def _line_count(data: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) + (not data.endswith(b"\n"))
+
+
 def _lines(file: File, stream: IO[bytes]) -> Iterator[bytes]:
     while data := stream.read(_BLOCK_BYTES):
         start = data.rfind(b"\n") + 1
-        data += b"".join(itertools.islice(iter(lambda: stream.readline(MAX_ROW_BYTES), b""), 1))
+        data += stream.readline(MAX_ROW_BYTES)
         if len(data) - start > MAX_ROW_BYTES:
             raise UserError(f"{file}: a row is larger than the limit of {MAX_ROW_BYTES >> 20} MB")
         yield data

@@ -1,0 +1,45 @@
+"""Scoring five responses a prompt beside SimPO's loop, on a CPU in fp32 with SmolLM2-135M as the backbone."""
+
+import tempfile
+
+import torch
+import transformers
+from data import SMOLLM, parser, real_rows, timed
+
+from score_armorm import RewardModel
+from ultrafeedback_pipeline.records import turn
+
+
+@torch.inference_mode()
+def one_at_a_time(model, tokenizer, prompts, responses):
+    def score(prompt, response):
+        messages = [turn("user", prompt), turn("assistant", response)]
+        return model(**tokenizer.apply_chat_template(messages, return_tensors="pt")).logits.item()
+
+    return [[score(prompt, text) for text in texts] for prompt, texts in zip(prompts, responses, strict=True)]
+
+
+def main():
+    options = parser(__doc__)
+    options.add_argument("--prompts", type=int, default=16)
+    options.add_argument("--seed", type=int, default=0)
+    args = options.parse_args()
+    prompts, responses = zip(*real_rows(args.pairs, args.prompts, 5, args.seed), strict=True)
+    transformers.logging.set_verbosity_error()
+    torch.manual_seed(0)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOLLM)
+    stock = transformers.AutoModelForSequenceClassification.from_pretrained(SMOLLM, num_labels=1, dtype=torch.float32)
+    with tempfile.TemporaryDirectory() as folder:
+        stock.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        model = RewardModel.from_pretrained(folder, device="cpu")
+    one_at_a_time(stock, tokenizer, ["Warm up"], [["now."]])
+    ours, scores = timed(lambda: model.score(prompts, responses))
+    theirs, expected = timed(lambda: one_at_a_time(stock, tokenizer, prompts, responses))
+    error = (torch.tensor(scores) - torch.tensor(expected)).abs().max()
+    print(f"{args.prompts} prompts: ours {ours:.1f} s, SimPO's loop {theirs:.1f} s, {theirs / ours:.2f}x")
+    print(f"largest difference in a score: {error:.1e}")
+
+
+if __name__ == "__main__":
+    main()
