@@ -14,7 +14,7 @@ Count = Annotated[int, Meta(ge=1)]
 Amount = Annotated[float, Meta(ge=0)]
 Rule = Literal["best-vs-lower", "best-vs-worst", "all", "h4"]
 RankBy = Literal["fine-grained", "overall", "helpfulness", "honesty", "instruction_following", "truthfulness"]
-Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+Dtype = Literal["auto", "float32", "bfloat16", "float16", "float8"]
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

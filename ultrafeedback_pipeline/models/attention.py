@@ -33,6 +33,11 @@ def _dispatch(
 AttentionInterface.register(NAME, _dispatch)
 
 
+def keep_out_of_graphs() -> None:
+    """A compiled layer calls attention as it is: tracing it would compile every pack anew."""
+    AttentionInterface.register(NAME, torch.compiler.disable(_dispatch))
+
+
 class TreeAttention:
     """Holds each layer's keys and values for the path that the walk is on, from pack to pack.
 

@@ -29,7 +29,7 @@ class LanguageModel:
             raise UserError(f"{checkpoint.name} has no chat template; use an instruction-tuned model")
         place = pick_device(device)
         self.model, _ = load_model(checkpoint, transformers.AutoModelForCausalLM, place, pick_dtype(dtype, place))
-        self.backbone = Backbone(self.model.base_model, pack_tokens)
+        self.backbone = Backbone(self.model.base_model, pack_tokens, dtype == "float8")
         self._stops = self._stop_tokens()
         self._options: dict[tuple[str, ...], list[Tokens]] = {}
         if self.backbone.runs_tree:

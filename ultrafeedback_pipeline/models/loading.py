@@ -23,7 +23,10 @@ def pick_device(name: str) -> torch.device:
 
 def pick_dtype(name: str, device: torch.device) -> torch.dtype:
     """bf16 on a GPU that has it. Many CPUs emulate it, and are several times slower than in fp32."""
-    if name == "auto":
+    if name == "float8":
+        # Only the layers' products are in FP8; see `Float8Linear`.
+        name = "bfloat16"
+    elif name == "auto":
         native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         name = "bfloat16" if native else "float32"
     dtype: torch.dtype = getattr(torch, name)

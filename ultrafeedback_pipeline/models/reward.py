@@ -185,7 +185,7 @@ def load_reward_model(checkpoint: Checkpoint, device: str, dtype: Dtype, pack_to
         if not chat.has_template:
             raise UserError(f"{checkpoint.name} has no chat template, which ArmoRM needs to find its gate")
         model, _ = load_model(checkpoint, transformers.AutoModel, place, precision)
-        return ArmoReward(chat, Backbone(model, pack_tokens), ArmoHead(checkpoint, place))
+        return ArmoReward(chat, Backbone(model, pack_tokens, dtype == "float8"), ArmoHead(checkpoint, place))
 
     model, unused = load_model(checkpoint, transformers.AutoModelForSequenceClassification, place, precision)
     unused = [name for name in unused if not any(part in name for part in _LEFTOVERS)]
@@ -198,6 +198,8 @@ def load_reward_model(checkpoint: Checkpoint, device: str, dtype: Dtype, pack_to
         raise UserError(f"{checkpoint.name} has {model.config.num_labels} outputs; a reward model has one")
     chat = ChatEncoder(load_tokenizer(checkpoint))
     if isinstance(getattr(model, "score", None), torch.nn.Linear):
-        return DecoderReward(chat, Backbone(model.base_model, pack_tokens), model.score.float())
+        return DecoderReward(chat, Backbone(model.base_model, pack_tokens, dtype == "float8"), model.score.float())
+    if dtype == "float8":
+        raise UserError("float8 is for decoder models only")
     # The head of such a model cannot be told from its body, and encoders are small.
     return EncoderReward(chat, model.float() if dtype == "auto" else model, pack_tokens)
