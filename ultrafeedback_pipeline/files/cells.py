@@ -10,6 +10,8 @@ from ..errors import UserError
 from ..records import Message, turn
 
 MAX_RESPONSES = 1024
+MAX_ROW_BYTES = 16 << 20
+TOO_LARGE = f"larger than the limit of {MAX_ROW_BYTES >> 20} MB"
 _ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bard": "assistant", "bing": "assistant"}
 
 
@@ -32,8 +34,13 @@ class Cells:
         """The first of `names` that has a value."""
         return next((name for name in names if name in self.values), None)
 
+    def column(self, *names: str) -> str | None:
+        """The first of `names` that is a column, whether or not it has a value here."""
+        present = set(map(column_name, self.headers))
+        return next((name for name in names if name in present or name in self.values), None)
+
     def require(self, header: str) -> None:
-        if column_name(header) not in map(column_name, self.headers):
+        if not self.column(column_name(header)):
             raise UserError(f"no column {header!r}; the columns are {', '.join(self.headers)}")
 
     def text(self, *names: str) -> str | None:
@@ -58,6 +65,10 @@ class Cells:
 
 def text(value: Any, column: str) -> str | None:
     if isinstance(value, str):
+        if len(value) > MAX_ROW_BYTES:
+            raise UserError(f"`{column}` is {TOO_LARGE}")
+        if value.startswith(("[{'content':", "[{'role':", "[{'from':")):
+            raise UserError(f"`{column}` holds turns as Python prints them; save the table as JSON Lines or Parquet")
         try:
             if not value.isascii():
                 value.encode()

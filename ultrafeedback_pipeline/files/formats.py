@@ -3,8 +3,11 @@
 import csv
 import gzip
 import io
+import itertools
 import json
+import re
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,17 +15,19 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.json
 import pyarrow.parquet as pq
 
 from ..errors import UserError, first_line
+from .cells import MAX_ROW_BYTES, TOO_LARGE, column_name
 from .sources import SUFFIXES, File
+from .writers import batched
 
-MAX_ROW_BYTES = 16 << 20
 _BLOCK_BYTES = 4 << 20
 _BLOCK_ROWS = 256
 _TITLE_LINES = 20
+_DELIMITERS = ",;\t|"
+_ARRAY_GAP, _ARRAY_END = re.compile(r"\s*[\[,]\s*"), re.compile(r"\s*(\[\s*)?\]\s*")
 
 # Tells whether a line's cells are the header of a table.
 IsHeader = Callable[[list[str]], bool]
@@ -79,35 +84,31 @@ class Block:
 
 def blocks(file: File, is_header: IsHeader) -> Iterator[Block]:
     if file.suffix not in SUFFIXES:
-        raise UserError(f"{file}: cannot tell the format; use one of {', '.join(SUFFIXES)} (.gz may follow)")
+        raise UserError(f"{file}: cannot tell the format; save it as one of {', '.join(SUFFIXES)} (.gz may follow)")
     with _read_errors(str(file)), file.open() as stored:
         stream: Any = gzip.GzipFile(fileobj=stored) if file.name.lower().endswith(".gz") else stored
-        first, parts = _parts(file, stream, is_header)
-        for data in parts:
+        first = 1
+        for data in _parts(file, stream, is_header):
             count = _line_count(data) if isinstance(data, bytes) else len(data)
             yield Block(file, first, count, data)
             first += count
 
 
-def _parts(file: File, stream: IO[bytes], is_header: IsHeader) -> tuple[int, Iterator[Any]]:
-    """The number of the first row, and the rows in parts."""
+def _parts(file: File, stream: IO[bytes], is_header: IsHeader) -> Iterator[Any]:
     if file.suffix == ".parquet":
         reader = pq.ParquetFile(stream, pre_buffer=False, buffer_size=_BLOCK_BYTES)
-        return 1, _tables(reader.iter_batches(_BLOCK_ROWS, use_threads=False))
+        return _tables(reader.iter_batches(_BLOCK_ROWS, use_threads=False))
     if file.suffix == ".arrow":
-        return 1, _tables(pa.ipc.open_stream(stream))
-    if file.suffix in (".csv", ".tsv"):
-        return _delimited(stream, is_header)
-    if file.suffix == ".txt":
-        texts = (io.StringIO(data.decode("utf-8-sig"), newline=None) for data in _lines(file, stream))
-        return 1, ([line.strip() or None for line in text] for text in texts)
+        return _tables(pa.ipc.open_stream(stream))
+    if file.suffix in (".csv", ".tsv", ".txt"):
+        lines = (line for data in _lines(file, stream) for line in io.StringIO(data.decode("utf-8-sig"), newline=None))
+        if file.suffix == ".txt":
+            return batched((line.strip() or None for line in lines), _BLOCK_ROWS)
+        return batched(_delimited(file, lines, is_header), _BLOCK_ROWS)
     # Either extension is used for either layout: `Dataset.to_json` writes lines to a .json.
     is_array = stream.read(1024).decode("utf-8-sig", errors="replace").lstrip().startswith("[")
     stream.seek(0)
-    if not is_array:
-        return 1, _lines(file, stream)
-    rows = json.loads(stream.read().decode("utf-8-sig"))
-    return 1, (rows[start : start + _BLOCK_ROWS] for start in range(0, len(rows), _BLOCK_ROWS))
+    return batched(_array(file, stream), _BLOCK_ROWS) if is_array else _lines(file, stream)
 
 
 def _tables(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
@@ -121,33 +122,68 @@ def _line_count(data: bytes) -> int:
 def _lines(file: File, stream: IO[bytes]) -> Iterator[bytes]:
     while data := stream.read(_BLOCK_BYTES):
         start = data.rfind(b"\n") + 1
-        data += stream.readline(MAX_ROW_BYTES)
+        data += stream.readline(MAX_ROW_BYTES + 1)
         if len(data) - start > MAX_ROW_BYTES:
-            raise UserError(f"{file}: a row is larger than the limit of {MAX_ROW_BYTES >> 20} MB")
+            raise UserError(f"{file}: a row is {TOO_LARGE}")
         yield data
 
 
-def _delimited(stream: IO[bytes], is_header: IsHeader) -> tuple[int, Iterator[pa.Table]]:
-    """The header is the first line that names a known column; it also shows the delimiter."""
-    head = stream.read(1 << 16).decode("utf-8-sig", errors="replace").splitlines()[:_TITLE_LINES]
-    stream.seek(0)
-    headers = (
-        (number, delimiter, cells)
-        for number, line in enumerate(head)
-        for delimiter, cells in sorted(
-            ((d, next(csv.reader([line], delimiter=d), [])) for d in ",;\t|"), key=lambda c: -len(c[1])
-        )
-        if is_header(cells)
-    )
-    skip, delimiter, names = next(headers, (0, ",", next(csv.reader(head), [])))
-    reader = pyarrow.csv.open_csv(
-        stream,
-        pyarrow.csv.ReadOptions(skip_rows=skip, block_size=MAX_ROW_BYTES, use_threads=False),
-        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
-        # Every cell is text, so that "007" and "NA" stay as they are.
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-    )
-    return skip + 2, _tables(reader)
+def _array(file: File, stream: IO[bytes]) -> Iterator[Any]:
+    """A JSON array, entry by entry: SimPO's are too large to hold, and streaming parsers refuse their NaN."""
+    source, decoder = io.TextIOWrapper(stream, "utf-8-sig"), json.JSONDecoder()
+    text, at = "", 0
+    for number in itertools.count(1):
+        # With a whole row's worth in hand, a failure to parse is the file's fault.
+        if len(text) - at <= MAX_ROW_BYTES and (more := source.read(2 * MAX_ROW_BYTES)):
+            text, at = text[at:] + more, 0
+        if _ARRAY_END.fullmatch(text, at):
+            return
+        with _read_errors(f"{file} row {number}"):
+            if not (gap := _ARRAY_GAP.match(text, at)):
+                raise json.JSONDecodeError("Expecting ',' or ']'", text, at)
+            try:
+                row, at = decoder.raw_decode(text, gap.end())
+            except json.JSONDecodeError as error:
+                runs_on = error.msg.startswith("Unterminated") or error.pos >= len(text) - 16
+                if not runs_on or len(text) - gap.end() <= MAX_ROW_BYTES:
+                    raise
+                at = len(text)
+        if at - gap.end() > MAX_ROW_BYTES:
+            raise UserError(f"{file} row {number} is {TOO_LARGE}")
+        yield row
+
+
+def _delimited(file: File, lines: Iterator[str], is_header: IsHeader) -> Iterator[dict[str, str | None] | None]:
+    """Every cell is text, so "007" and "NA" stay as they are. None stands for a row that holds no record.
+
+    The header is the first line that names a known column; it also shows the delimiter.
+    """
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+    head = list(itertools.islice(lines, _TITLE_LINES))
+    splits = [(n, next(csv.reader([line], delimiter=d), []), d) for n, line in enumerate(head) for d in _DELIMITERS]
+    splits.sort(key=lambda split: (not is_header(split[1]), split[0], -len(split[1])))
+    if not splits:
+        return
+    skip, header, delimiter = splits[0]
+    if twice := [name for name, count in Counter(map(column_name, header)).items() if name and count > 1]:
+        raise UserError(f"{file}: the column {twice[0]!r} comes twice")
+    yield from [None] * (skip + 1)
+    # Strict, where pyarrow's parser would drop a stray quote or let it swallow the rows after it.
+    rows = csv.reader(itertools.chain(head[skip + 1 :], lines), delimiter=delimiter, strict=True)
+    number, width = skip + 1, max((n for n, name in enumerate(header, start=1) if name.strip()), default=0)
+    try:
+        for number, cells in enumerate(rows, start=skip + 2):
+            if not "".join(cells).strip() or cells == header:
+                yield None
+            elif len(cells) < width or any(cells[len(header) :]):
+                raise UserError(
+                    f"{file} row {number}: {len(cells)} cells under {width} headers; "
+                    f"put a cell that holds {delimiter!r} or a line break in double quotes"
+                )
+            else:
+                yield {name: cell or None for name, cell in zip(header, cells, strict=False)}
+    except csv.Error as error:
+        raise UserError(f'{file} row {number + 1}: {error}; quote the whole cell, and write a " in it twice') from None
 
 
 @contextmanager
@@ -157,10 +193,7 @@ def _read_errors(place: str) -> Iterator[None]:
     except UnicodeDecodeError as error:
         raise UserError(f"{place}: the text is not UTF-8; save the file as UTF-8") from error
     except json.JSONDecodeError as error:
-        where = f"line {error.lineno}, column {error.colno}" if error.lineno > 1 else f"column {error.colno}"
-        raise UserError(
-            f"{place}: not valid JSON at {where} ({error.msg}); expected an array, or one object a line"
-        ) from error
+        raise UserError(f"{place}: not valid JSON ({error.msg}); expected an array, or one object a line") from error
     except RecursionError as error:
         raise UserError(f"{place}: the JSON is nested too deeply") from error
     except (pa.ArrowException, OSError, EOFError, zlib.error, csv.Error) as error:

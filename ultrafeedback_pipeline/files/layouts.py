@@ -34,7 +34,7 @@ def candidates_row(cells: Cells) -> Row:
     elif cells.find("generated_text", "response"):
         row = prompt_row(cells)
         row.responses = [Response(cells.text("generated_text", "response"), model=cells.text("model"))]
-    elif any(header in ("completions", "chosen", *_RESPONSE_LISTS) for header in cells.headers):
+    elif cells.column("completions", "chosen", "generated_text", "response", *_RESPONSE_LISTS):
         row = prompt_row(cells)
     else:
         raise _lacks(cells, "responses", "`completions`, `all_generated_responses`, or `chosen` and `rejected`")
@@ -76,8 +76,9 @@ def _row(cells: Cells, turns: list[Message]) -> Row:
 
 def _prompt(cells: Cells, whole: bool = False) -> list[Message]:
     """The turns to answer. Of a finished conversation that is its start, unless `whole`."""
-    if name := cells.find(*PROMPT_COLUMNS):
-        if isinstance(cells.values[name], list):
+    # By column and not by value: an empty `prompt` must not make some other column the prompt.
+    if (name := cells.column(*PROMPT_COLUMNS)) and name in cells.values:
+        if isinstance(cells.values[name], list) or _holds_turns(cells.values[name]):
             return messages(cells.values[name], name)
         prompt = cells.text(name) or ""
         # Alpaca's layout keeps the text to work on apart from the instruction.
@@ -113,15 +114,18 @@ def _pair(cells: Cells) -> Row:
 def _side(cells: Cells, side: str) -> tuple[list[Message], str | None]:
     """One side of a pair: the turns before its response, if it has them, and the response."""
     value = cells.values.get(side)
-    inner = unpacked(value)
-    if isinstance(inner, list) and inner and isinstance(inner[0], dict) and {"role", "from"} & set(inner[0]):
-        value = inner
-    if not isinstance(value, list | dict):
+    if not (isinstance(value, list | dict) or _holds_turns(value)):
         return [], text(value, side)
     turns = messages(value, side)
     if not turns or turns[-1]["role"] != "assistant":
         raise UserError(f"`{side}` should end with an assistant turn")
     return turns[:-1], turns[-1]["content"]
+
+
+def _holds_turns(cell: Any) -> bool:
+    """Whether a table's cell is a conversation written as JSON."""
+    first = inner[0] if isinstance(inner := unpacked(cell), list) and inner else None
+    return isinstance(first, dict) and any(keys <= first.keys() for keys in ({"role", "content"}, {"from", "value"}))
 
 
 def _completion(cells: Cells) -> Response:

@@ -14,7 +14,7 @@ from ..errors import UserError
 from ..records import ASPECTS, RATINGS, Row
 from ..schemas import OPTIONAL, RAW, RAW_STAGE, raw_record
 from . import formats, layouts
-from .cells import MAX_RESPONSES, Cells, column_name
+from .cells import MAX_RESPONSES, MAX_ROW_BYTES, Cells, column_name
 from .formats import Block
 from .sources import Source
 
@@ -66,9 +66,7 @@ class Reader:
         for index, record in block.records():
             try:
                 cells = self._cells({"prompt": record} if isinstance(record, str) else record)
-                # Spreadsheets leave rows of empty cells.
-                blank = block.file.suffix in (".csv", ".tsv") and not any(cells.values.values())
-                row = None if blank else layout(cells)
+                row = layout(cells)
             except UserError as error:
                 raise UserError(f"{block.file} row {block.first + index}: {error}") from None
             if row:
@@ -93,7 +91,7 @@ class Reader:
 
 def _needs_no_mending(table: pa.Table) -> bool:
     """Whether reading these rows one by one would change or refuse nothing."""
-    if any(table[name].null_count for name in RAW.names):
+    if table.nbytes > MAX_ROW_BYTES or any(table[name].null_count for name in RAW.names):
         return False
     counts = pc.list_value_length(table["completions"])
     completions = pc.list_flatten(table["completions"])
