@@ -1,8 +1,6 @@
 import json
 import random
 import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,53 +8,40 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rows import ASPECTS, chat, raw_rows, read_rows, write_jsonl
+from server import completion, error
 
+import create_dataset
 from ultrafeedback_pipeline.stages.intervals import estimate
 from ultrafeedback_pipeline.stages.labels import read_labels
 
 
-class Stars(BaseHTTPRequestHandler):
+def count_stars(call):
     """A judge that gives a response as many points as it has stars, and refuses one with none."""
-
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.bodies.append(body)
-        rating = str(re.search("<response>(.*)</response>", body["messages"][-1]["content"], re.S)[1].count("*"))
-        if body.get("logprobs"):
-            text = json.dumps(dict.fromkeys((*ASPECTS, "overall"), rating))
-        else:
-            aspects = {aspect: {"rationale": "Stars.", "rating": rating} for aspect in ASPECTS}
-            text = json.dumps({**aspects, "critique": "Stars.", "overall_score": 5})
-        tokens = [{"token": c, "logprob": 0, "top_logprobs": [{"token": c, "logprob": 0}]} for c in text]
-        usage = {"prompt_tokens": 1000, "completion_tokens": 0}
-        reply = {"choices": [{"message": {"content": text}, "logprobs": {"content": tokens}}], "usage": usage}
-        self.send_response(400 if rating == "0" else 200)
-        self.end_headers()
-        self.wfile.write(json.dumps({"error": "no stars"} if rating == "0" else reply).encode())
-
-    def log_message(self, *_):
-        pass
+    if (rating := str(call.response.count("*"))) == "0":
+        return error(400, "no stars")
+    if not call.body.get("logprobs"):
+        aspects = {aspect: {"rationale": "Stars.", "rating": rating} for aspect in ASPECTS}
+        return completion(json.dumps({**aspects, "critique": "Stars.", "overall_score": 5}))
+    text = json.dumps(dict.fromkeys((*ASPECTS, "overall"), rating))
+    tokens = [{"token": c, "logprob": 0, "top_logprobs": [{"token": c, "logprob": 0}]} for c in text]
+    return completion(text, logprobs={"content": tokens})
 
 
 @pytest.fixture
-def server():
-    class Server(ThreadingHTTPServer):
-        request_queue_size = 128
-
-    with Server(("127.0.0.1", 0), Stars) as server:
-        server.bodies = []
-        server.options = ("--model", "stars", "--base-url", f"http://127.0.0.1:{server.server_port}/v1")
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
+def server(server):
+    server.fault, server.options = count_stars, ("--model", "stars", "--base-url", server.url)
+    return server
 
 
 @pytest.fixture
-def evaluate(cli, tmp_path_factory):
+def evaluate(capsys):
+    """The figures, which must be all that is on standard output, and what was said beside them."""
+
     def run(*args, status=0):
-        path = tmp_path_factory.mktemp("figures") / "figures.json"
-        printed = cli("evaluate", *args, "--json", path, status=status)
-        return json.loads(path.read_text()), printed
+        capsys.readouterr()
+        assert create_dataset.main(["evaluate", *map(str, args), "--json"]) == status
+        printed = capsys.readouterr()
+        return json.loads(printed.out), printed.err
 
     return run
 
@@ -73,10 +58,11 @@ def texts(labels):
     return [(row.prompt, row.responses[a].text, row.responses[b].text) for row in labels.rows for a, b in row.pairs]
 
 
-def test_ties_and_unrated_pairs_count_half_for_model_and_baseline(evaluate, server, tmp_path):
+def test_ties_and_unrated_pairs_count_half_for_model_and_baseline(evaluate, cli, server, tmp_path):
     right = [("***", "* and more"), ("****", "** and more"), ("** and more", "*"), ("**", "*!")]
     others = [("*", "***"), ("** a", "** b"), ("* one", "* other"), ("no star", "*")]
-    figures, printed = evaluate(write_jsonl(tmp_path / "a.jsonl", pairs(*right, *others)), *server.options, status=3)
+    args = (write_jsonl(tmp_path / "a.jsonl", pairs(*right, *others)), *server.options)
+    figures, printed = evaluate(*args, status=3)[0], cli("evaluate", *args, status=3)
     assert rates(figures["all"]["model"]) == (5.5 / 8, 2 / 8, 1 / 8)
     assert rates(figures["all"]["longer_wins"]) == (3 / 8, 2 / 8, 0)
     assert figures["all"]["lead"]["value"] == 2.5 / 8
@@ -88,11 +74,11 @@ def test_ties_and_unrated_pairs_count_half_for_model_and_baseline(evaluate, serv
 @pytest.mark.parametrize(
     ("sides", "verdict"), [(("**", "* and more"), "is better than"), (("* and more", "**"), "is worse than")]
 )
-def test_a_clear_difference_is_named(evaluate, server, tmp_path, sides, verdict):
-    assert verdict in evaluate(write_jsonl(tmp_path / "a.jsonl", pairs(*[sides] * 12)), *server.options)[1]
+def test_a_clear_difference_is_named(cli, server, tmp_path, sides, verdict):
+    assert verdict in cli("evaluate", write_jsonl(tmp_path / "a.jsonl", pairs(*[sides] * 12)), *server.options)
 
 
-def test_subsets_come_from_the_column_or_else_the_file(evaluate, server, tmp_path):
+def test_subsets_come_from_the_column_or_else_the_file(evaluate, cli, server, tmp_path):
     good, bad = ("**", "*"), ("*", "**")
     for name, rows in {
         "Natural/dataset.json": pairs(good, good),
@@ -103,7 +89,7 @@ def test_subsets_come_from_the_column_or_else_the_file(evaluate, server, tmp_pat
     }.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         write_jsonl(tmp_path / name, rows)
-    figures, printed = evaluate(tmp_path, *server.options)
+    figures, printed = evaluate(tmp_path, *server.options)[0], cli("evaluate", tmp_path, *server.options)
     found = {name: (part["pairs"], part["model"]["accuracy"]["value"]) for name, part in figures["subsets"].items()}
     expected = {"Manual/dataset": (1, 0), "Natural/dataset": (2, 1), "big": (2, 0.5), "chat": (1, 1), "math": (2, 0)}
     assert found == expected and all(f"\n{name} " in printed for name in expected)
@@ -114,7 +100,7 @@ def test_lists_of_responses_give_every_pair_and_weigh_as_one_row(evaluate, serve
     rows = pairs((["***", "*****"], ["*", "**", "****"]), (["*"], ["**"]), subset="Ties", models=["a", "b"])
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "a.parquet")
     figures, _ = evaluate(tmp_path / "a.parquet", *server.options)
-    assert figures["all"]["pairs"] == 7 and len(server.bodies) == 7
+    assert figures["all"]["pairs"] == 7 and len(server.calls) == 7
     assert figures["all"]["model"]["accuracy"]["value"] == pytest.approx((5 / 6 + 0) / 2)
 
 
@@ -126,18 +112,18 @@ def test_a_server_is_asked_exactly_what_judge_asks(evaluate, cli, server, tmp_pa
     figures, _ = evaluate(source, *options)
     assert rates(figures["all"]["model"]) == (1, 0, 0) and figures["model"]["ratings_only"] == bool(mode)
     cli("judge", source, *options, "--out", tmp_path / "raw.jsonl")
-    assert [bool(body.get("logprobs")) for body in server.bodies] == [bool(mode)] * 2
+    assert [bool(call.body.get("logprobs")) for call in server.calls] == [bool(mode)] * 2
 
 
 def test_dry_run_and_spending_cap(evaluate, cli, server, tmp_path):
     source = write_jsonl(tmp_path / "a.jsonl", pairs(*[("**", "*")] * 10))
     options = (*server.options, "--price-in", 1, "--price-out", 0, "--concurrency", 1)
-    assert "20 calls" in cli("evaluate", source, *options, "--dry-run", "--json", tmp_path / "dry.json")
-    assert not server.bodies and not (tmp_path / "dry.json").exists()
+    assert "20 calls" in cli("evaluate", source, *options, "--dry-run")
+    assert not server.calls
     figures, printed = evaluate(source, *options, "--max-cost", 0.01, status=3)
     assert 0 < figures["all"]["model"]["unrated"] < 1 and "Stopped at the spending cap" in printed
     assert rates(evaluate(source, *options)[0]["all"]["model"]) == (1, 0, 0)
-    assert len(server.bodies) == 20
+    assert len(server.calls) == 20
 
 
 def test_no_rating_gives_no_figures(cli, server, tmp_path):
@@ -188,13 +174,14 @@ def test_layouts(tmp_path, row, columns):
     assert texts(read_labels(str(write_jsonl(tmp_path / "a.jsonl", [row])), columns)) == [("Q", "good", "bad")]
 
 
-def test_pairs_that_state_no_preference_are_counted_and_not_paid_for(evaluate, server, tmp_path):
+def test_pairs_that_state_no_preference_are_counted_and_not_paid_for(evaluate, cli, server, tmp_path):
     rows = pairs(("**", "*"), ("*", "* "), ("*", None), (" ", "*"), (["*"], []), (["**"], ["**", "*", "** "]))
     rows += pairs(("***", "****"), score_chosen=7, score_rejected=7)
-    figures, printed = evaluate(write_jsonl(tmp_path / "a.jsonl", rows), *server.options)
+    args = (write_jsonl(tmp_path / "a.jsonl", rows), *server.options)
+    figures, printed = evaluate(*args)[0], cli("evaluate", *args)
     expected = {"the same text on both sides": 3, "an empty side": 3, "equal scores in the set itself": 1}
     assert figures["labels"]["left_out"] == expected and "an empty side (3)" in printed
-    assert figures["all"]["pairs"] == 2 and len(server.bodies) == 4
+    assert figures["all"]["pairs"] == 2 and len(server.calls) == 4
 
 
 @pytest.mark.parametrize(
@@ -209,12 +196,6 @@ def test_pairs_that_state_no_preference_are_counted_and_not_paid_for(evaluate, s
 def test_bad_labels_stop_the_run_before_the_model_is_looked_for(cli, tmp_path, row, message):
     source = write_jsonl(tmp_path / "a.jsonl", [*pairs(("same", "same")), row])
     assert message in cli("evaluate", source, "--model", tmp_path, status=1)
-
-
-def test_figures_never_overwrite_the_labels(cli, server, tmp_path):
-    source = write_jsonl(tmp_path / "a.json", rows := pairs(("**", "*")))
-    assert "holds the labels" in cli("evaluate", tmp_path, *server.options, "--json", source, status=1)
-    assert read_rows(source) == rows
 
 
 def test_a_dataset_with_several_splits_needs_one_named(cli, tmp_path):

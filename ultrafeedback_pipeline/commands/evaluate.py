@@ -2,10 +2,10 @@
 
 import argparse
 import json
-from pathlib import Path
+import sys
+from contextlib import redirect_stdout
 from typing import Any
 
-from ..errors import UserError
 from ..settings import Judge
 from .options import SOURCE_HELP, add_back_ends, add_columns, model_from, settings_from
 from .stages import exit_status, running
@@ -15,7 +15,7 @@ def add_commands(commands: Any) -> None:
     parser = commands.add_parser("evaluate", help="measure a judge or a reward model on pairs with known preferences")
     parser.add_argument("source", metavar="LABELLED", help=SOURCE_HELP)
     parser.add_argument("--model", required=True, help="a Hub id, a folder, or a name behind --base-url")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON, in place of the table")
     judge = parser.add_argument_group("for a judge: give what you will give to `judge`")
     judge.add_argument("--ratings-only", action="store_true", help="ask a server for no rationales or critique")
     judge.add_argument("--rubrics-file", metavar="FILE", help="your own wording of any rubric")
@@ -26,20 +26,17 @@ def add_commands(commands: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> int:
-    from ..files.writers import replacing
     from ..stages.evaluate import evaluate
     from ..stages.labels import read_labels
 
     settings = settings_from(Judge, args, model=model_from(args, args.model))
     labels = read_labels(args.source, args.columns)
-    if args.json and any(args.json.resolve() == file.path().resolve() for file in labels.source.files):
-        raise UserError(f"{args.json} holds the labels; give --json another file")
-    with running(args.max_cost, args.dry_run) as runner:
-        if figures := evaluate(labels, settings, runner):
-            print(_summary(figures))
-            if args.json:
-                with replacing(args.json) as partial:
-                    partial.write_text(json.dumps(figures, indent=2) + "\n", "utf-8")
+    # With --json, standard output holds nothing else, such as what was spent.
+    notes = sys.stderr if args.json else sys.stdout
+    with redirect_stdout(notes), running(args.max_cost, args.dry_run) as runner:
+        figures = evaluate(labels, settings, runner)
+    if figures:
+        print(json.dumps(figures, indent=1) if args.json else _summary(figures))
     return exit_status(runner)
 
 
