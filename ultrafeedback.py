@@ -1,5 +1,6 @@
 """UltraFeedback for `datasets`: the builder, and `load()` for anything that holds such data."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
@@ -7,54 +8,74 @@ from typing import Any, ClassVar
 import datasets
 
 from ultrafeedback_pipeline.dataset import names, upstream
-from ultrafeedback_pipeline.dataset.builder import OneConfig
-from ultrafeedback_pipeline.dataset.loading import built_files
+from ultrafeedback_pipeline.dataset.builder import MadeConfig
+from ultrafeedback_pipeline.dataset.loading import open_built
+from ultrafeedback_pipeline.dataset.training import config_for, critic_prompt, laid_out
+from ultrafeedback_pipeline.dataset.view import Config, View
 from ultrafeedback_pipeline.errors import UserError
+from ultrafeedback_pipeline.files.sources import with_revision
 from ultrafeedback_pipeline.settings import Build, checked
 
-__all__ = ["UltraFeedback", "UserError", "load"]
+__all__ = ["UltraFeedback", "UserError", "critic_prompt", "load"]
 
 
 class UltraFeedback(datasets.GeneratorBasedBuilder):
     """The rows that `create_dataset.py build` writes, from upstream or from `raw=` and `scored=`.
 
-    Takes the settings of `build` as keywords (`pairs`, `rank_by`, `min_margin`, `seed`, ...), and those
-    of any builder. With `scored=`, `config_name` is the scored config's name.
+    Takes the settings of `build` as keywords (`pairs`, `rank_by`, `min_margin`, `seed`, ...), a `format`
+    of `export`, and the keywords of any builder. With `scored=`, `config_name` is the scored config's name.
     """
 
     VERSION = datasets.Version("1.0.0")
     BUILDER_CONFIGS: ClassVar = [
-        datasets.BuilderConfig(name=names.RAW, description="Prompts with all their rated responses"),
-        datasets.BuilderConfig(name=names.BINARIZED, description="Chosen and rejected, in H4's six splits"),
-        datasets.BuilderConfig(name=names.ARMORM_GEMMA2, description="Gemma 2 responses scored by ArmoRM"),
+        datasets.BuilderConfig(names.RAW, VERSION, description="Prompts with all their rated responses"),
+        datasets.BuilderConfig(names.BINARIZED, VERSION, description="Chosen and rejected, in H4's six splits"),
+        datasets.BuilderConfig(names.ARMORM_GEMMA2, VERSION, description="Gemma 2 responses scored by ArmoRM"),
     ]
     DEFAULT_CONFIG_NAME = names.BINARIZED
+    # The base class has this as a property, to which an instance could not add a name of its own.
+    builder_configs = {config.name: config for config in BUILDER_CONFIGS}  # noqa: RUF012
 
-    def __init__(self, config_name: str | None = None, **options: Any) -> None:
-        given = {name: options.pop(name, None) for name in Build.__struct_fields__}
-        given = {name: str(value) if isinstance(value, Path) else value for name, value in given.items()}
-        name = config_name or self.DEFAULT_CONFIG_NAME
-        self._rows = OneConfig(name, checked(Build, given))
-        if name not in (config.name for config in self.BUILDER_CONFIGS):
-            self.builder_configs = {name: datasets.BuilderConfig(name=name)}
-        super().__init__(config_name=name, **{**options, "hash": self._rows.fingerprint()})
+    def __init__(
+        self, config_name: str | None = None, format: str | None = None, _view: View | None = None, **options: Any
+    ) -> None:
+        settings = {name: options.pop(name) for name in Build.__struct_fields__ if name in options}
+        self._view = view = _view or _formatted(_made(config_for(format, config_name), settings), format)
+        if view.name not in self.builder_configs:
+            self.builder_configs = {view.name: datasets.BuilderConfig(view.name, self.VERSION)}
+        super().__init__(config_name=view.name, **{**options, "hash": view.digest()})
+
+    def download_and_prepare(self, output_dir: str | Path | None = None, *args: Any, **options: Any) -> None:
+        # The base class deletes such a folder, or serves the old rows in it.
+        if output_dir is not None and os.path.isdir(output_dir) and os.listdir(output_dir):  # noqa: PTH112, PTH208
+            raise UserError(f"{output_dir} is not empty; give a new folder, or none to use the cache")
+        super().download_and_prepare(output_dir and str(output_dir), *args, **options)
 
     def _info(self) -> datasets.DatasetInfo:
-        features = datasets.Features.from_arrow_schema(self._rows.schema())
-        return datasets.DatasetInfo(description=self.config.description, features=features)
+        return datasets.DatasetInfo(description=self.config.description or "", features=self._features())
+
+    def _features(self) -> datasets.Features:
+        return datasets.Features.from_arrow_schema(self._view.schema())
 
     def _split_generators(self, dl_manager: datasets.DownloadManager) -> list[datasets.SplitGenerator]:
-        return [datasets.SplitGenerator(split, gen_kwargs={"split": split}) for split in self._rows.splits()]
-
-    def _generate_tables(self, split: str) -> Iterator[tuple[int, Any]]:
-        return enumerate(self._rows.tables(split))
+        return [datasets.SplitGenerator(split, gen_kwargs={"split": split}) for split in self._view.splits()]
 
     def _generate_examples(self, split: str) -> Iterator[tuple[int, dict[str, Any]]]:
-        return enumerate(row for table in self._rows.tables(split) for row in table.to_pylist())
+        return enumerate(row for _, table in self._generate_tables(split) for row in table.to_pylist())
+
+    def _generate_tables(self, split: str) -> Iterator[tuple[int, Any]]:
+        return enumerate(self._view.tables(split))
 
     def _download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
-        with self._rows.prepared(self._cache_dir_root if Path(self._cache_dir_root).is_dir() else None):
-            super()._download_and_prepare(*args, **kwargs)
+        with self._view.prepared(self._output_dir if os.path.isdir(self._output_dir) else None):  # noqa: PTH112
+            if self.config_id == self.config.name:
+                self.info.features = self._features()
+            try:
+                super()._download_and_prepare(*args, **kwargs)
+            except datasets.exceptions.DatasetGenerationError as error:
+                raise error.__cause__ if isinstance(error.__cause__, UserError) else error from None
+        if self._view.digest() != self.hash:
+            raise UserError("a source changed after this builder was made; make a new one")
 
     def _prepare_split_single(self, gen_kwargs: Any, fpath: str, file_format: str, **rest: Any) -> Any:
         # Whole tables go to the cache as they are; encoding them again row by row takes far longer.
@@ -67,32 +88,55 @@ def load(
     config: str | None = None,
     split: str | None = None,
     revision: str | None = None,
+    *,
+    format: str | None = None,
+    streaming: bool = False,
+    cache_dir: str | Path | None = None,
     **settings: Any,
-) -> datasets.Dataset | datasets.DatasetDict:
+) -> Any:
     """Load a config from a built folder or repo, or build it from upstream (no source) or from rated rows.
 
-    `settings` are those of `UltraFeedback`, and apply only when the config is built.
+    Returns what `datasets.load_dataset` would. `format` is one of `export`'s, with the splits `train` and
+    `test`. `settings` are those of `build`, and apply only when the config is built here.
     """
-    built = None if source is None or source in upstream.REVISIONS else built_files(str(source), revision)
-    if built is None:
-        if source is not None:
-            kind = "raw" if config in (None, names.RAW, names.BINARIZED) else "scored"
-            settings[kind] = f"{source}@{revision}" if revision else source
-        elif revision:
-            raise UserError("a revision needs a source")
-        builder = UltraFeedback(config, **settings)
-        builder.download_and_prepare()
-        return builder.as_dataset(split=split)
-
-    if settings:
+    config = config_for(format, config)
+    if source is None and revision:
+        raise UserError("a revision needs a source")
+    spec = None if source is None else with_revision(str(source), revision)
+    built = open_built(spec, streaming) if spec else None
+    if built and settings:
         raise UserError(f"{source} is already built, so {', '.join(settings)} cannot apply")
-    if (config := config or next(iter(built))) not in built:
-        raise UserError(f"{source} has no config {config!r}; it has {', '.join(built)}")
-    if split is not None and split not in built[config]:
-        raise UserError(f"{config} has no split {split!r}; it has {', '.join(built[config])}")
-    loaded = {
-        name: datasets.Dataset.from_parquet([str(file.path()) for file in files], split=name)
-        for name, files in built[config].items()
-        if split in (None, name)
-    }
-    return loaded[split] if split else datasets.DatasetDict(loaded)
+    if spec and not built:
+        config = config or (names.ARMORM_GEMMA2 if spec.startswith(upstream.SCORED) else None)
+        settings["raw" if config in (None, names.RAW, names.BINARIZED) else "scored"] = spec
+    view = _formatted(built.config(config) if built else _made(config, settings), format)
+
+    # A split may be an expression, such as "train[:10%]+test".
+    asked = view.names if split in (None, "all") else [s.partition("[")[0] for s in str(split).split("+")]
+    if unknown := [name for name in asked if name not in view.names]:
+        raise UserError(f"{view.name} has no split {unknown[0]!r}; it has {', '.join(view.names)}")
+    if built:
+        view.names = [name for name in view.names if name in asked]
+    builder = UltraFeedback(_view=view, cache_dir=cache_dir)
+    if streaming:
+        return builder.as_streaming_dataset(split)
+    builder.download_and_prepare()
+    if empty := [name for name in asked if split not in (None, "all") and name not in builder.info.splits]:
+        raise UserError(f"{view.name} has no {empty[0]} rows")
+    return builder.as_dataset(split)
+
+
+def _made(config: str | None, given: dict[str, Any]) -> Config:
+    settings = checked(Build, {name: _plain(value) for name, value in given.items()})
+    only_scored = settings.scored and not settings.raw
+    return MadeConfig(config or ((settings.scored_name or "scored") if only_scored else names.BINARIZED), settings)
+
+
+def _formatted(config: Config, format: str | None) -> View:
+    return laid_out(config, format) if format else config
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -12,6 +12,15 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
+def is_unreachable(error: BaseException) -> bool:
+    """Whether the Hub's client raised `error` because it got no answer and had none cached."""
+    from huggingface_hub import errors
+
+    offline = (errors.LocalEntryNotFoundError, errors.CachedRepoTreeNotFoundError, errors.OfflineModeIsEnabled)
+    # Which HTTP library raises transport errors depends on the release of huggingface_hub.
+    return isinstance(error, offline) or type(error).__module__.startswith("httpx")
+
+
 @contextmanager
 def hub_errors(name: str) -> Iterator[None]:
     """Say what to do when the Hub cannot give `name`."""
@@ -30,9 +39,7 @@ def hub_errors(name: str) -> Iterator[None]:
     except errors.HfHubHTTPError as error:
         raise UserError(f"{name}: the Hub answered HTTP {error.response.status_code}") from error
     except Exception as error:
-        # Which HTTP library raises transport errors depends on the release of huggingface_hub.
-        offline = (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled)
-        if isinstance(error, offline) or type(error).__module__.startswith("httpx"):
+        if is_unreachable(error):
             raise UserError(
                 f"{name} is not on this machine and the Hub did not provide it; "
                 "check the name, the network and HF_HUB_OFFLINE"

@@ -1,35 +1,99 @@
-"""A built dataset's files, from a folder or from one exact revision on the Hub."""
+"""A config of a built dataset, from a folder or from one exact commit on the Hub."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from ..errors import UserError, hub_errors
-from ..files.sources import CARD, File, card_configs
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..errors import UserError, first_line
+from ..files.sources import File, Listing, is_one_file, list_files, parse_spec
+from ..records import prompt_key
 from .folder import MANIFEST, read_manifest
+from .names import RAW
+from .splits import Sides
+from .upstream import REVISIONS
+from .view import Config
 
 
-def built_files(source: str, revision: str | None) -> dict[str, dict[str, list[File]]] | None:
-    """Files by config and split, the default config first, or None if `source` was not made by `build`."""
-    folder = Path(source).expanduser()
-    if folder.exists():
-        if revision:
-            raise UserError(f"{source} is on this machine, so it has no revision {revision}")
-        root = str(folder)
-    else:
-        root, folder = source, _snapshot(source, revision)
-        # Every file is then taken from the commit that the card came from.
-        revision = folder.name
-    if read_manifest(folder / MANIFEST) is None:
+class Built:
+    """What `build` or `export` wrote. The card says which files a config has, as it does for `load_dataset`."""
+
+    def __init__(self, listing: Listing, manifest: dict[str, Any], streaming: bool) -> None:
+        self.listing, self.manifest, self.streaming = listing, manifest, streaming
+
+    def config(self, name: str | None) -> "BuiltConfig":
+        """With no name, the default one."""
+        names = [config for config in self.listing.configs() if config in self.manifest["configs"]]
+        if not names:
+            raise UserError(f"the card of {self.listing.name} lists none of its configs; build it again")
+        if name and name not in names:
+            raise UserError(f"{self.listing.name} has no config {name!r}; it has {', '.join(names)}")
+        return BuiltConfig(self, name or names[0])
+
+
+def open_built(source: str, streaming: bool = False) -> Built | None:
+    """`source` is a folder or `ORG/NAME[@REVISION]`. None if it is a source of some other kind."""
+    if is_one_file(source):
         return None
-    return {
-        config: {split: [File(root, name, revision) for name in names] for split, names in splits.items()}
-        for config, splits in card_configs(folder / CARD).items()
-    }
+    name, revision, *part = (source, None) if Path(source).expanduser().is_dir() else parse_spec(source)
+    if name in REVISIONS or any(part):
+        return None
+    listing = list_files(name, revision)
+    manifest = read_manifest(listing.path(MANIFEST)) if MANIFEST in listing.names else None
+    return Built(listing, manifest, streaming) if manifest else None
 
 
-def _snapshot(repo: str, revision: str | None) -> Path:
-    """Offline this gives the revision from the cache or fails; `load_dataset` would serve any other."""
-    from huggingface_hub import snapshot_download
+class BuiltConfig(Config):
+    def __init__(self, built: Built, name: str) -> None:
+        self.name, self.kind = name, built.manifest["configs"][name]["kind"]
+        self._built = built
+        self._source = built.listing.source(name, streaming=built.streaming)
+        self.names = list(self._source.splits)
 
-    with hub_errors(f"{repo}@{revision}" if revision else repo):
-        found = snapshot_download(repo, repo_type="dataset", revision=revision, allow_patterns=[CARD, MANIFEST])
-    return Path(found)
+    def schema(self) -> pa.Schema:
+        with _parquet(self._source.splits[self.names[0]][0]) as shard:
+            return shard.schema_arrow
+
+    def tables(self, split: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
+        for file in self._source.splits.get(split, []):
+            with _parquet(file) as shard:
+                for batch in shard.iter_batches(1000, columns=columns, use_threads=False):
+                    yield pa.Table.from_batches([batch])
+
+    def fingerprint(self) -> list[str]:
+        files = (file for split in self.names for file in self._source.splits[split])
+        return [repr(self._built.manifest), *(f"{file.name} {file.revision or file.sha256()}" for file in files)]
+
+    def side(self, key: int) -> str | None:
+        sides = self._sides
+        if sides.default_to_train and key not in sides.fixed:
+            # H4 chose the sides, and a prompt in no pair config may be one of its test prompts.
+            return None
+        return "test" if sides.is_test(key) else "train"
+
+    @cached_property
+    def _sides(self) -> Sides:
+        settings = self._built.manifest["settings"]
+        sides = Sides(settings["test_fraction"], default_to_train=bool(settings["membership"]))
+        if settings["membership"] or settings["borrowed_prompts"]:
+            # A prompt's hash does not tell its side here, but the pair configs do.
+            for name, described in self._built.manifest["configs"].items():
+                if name != RAW and described["splits"]:
+                    config = self._built.config(name)
+                    for split in (s for s in config.names if not s.endswith(("_sft", "_gen"))):
+                        prompts = (p for table in config.tables(split, ["prompt"]) for p in table[0].to_pylist())
+                        sides.fixed |= dict.fromkeys(map(prompt_key, prompts), split.startswith("test"))
+        return sides
+
+
+@contextmanager
+def _parquet(file: File) -> Iterator[pq.ParquetFile]:
+    try:
+        with file.open() as stream:
+            yield pq.ParquetFile(stream, pre_buffer=False)
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"{file}: cannot be read: {first_line(error)[:200]}") from error

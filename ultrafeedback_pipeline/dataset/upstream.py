@@ -1,6 +1,8 @@
 """The published datasets that a build with no source starts from."""
 
-from ..files.sources import Source, parse_spec, resolve
+from dataclasses import replace
+
+from ..files.sources import Source, parse_spec, resolve, with_revision
 
 RAW = "openbmb/UltraFeedback"
 BINARIZED = "HuggingFaceH4/ultrafeedback_binarized"
@@ -17,8 +19,12 @@ def resolve_pinned(spec: str, prefer: str | None = None, streaming: bool = False
     """Resolve any source; an upstream repo named without a revision gets the pinned one."""
     name, revision, _, _ = parse_spec(spec)
     if name in REVISIONS and revision is None:
-        spec = spec.replace(name, f"{name}@{REVISIONS[name]}", 1)
-    return resolve(spec, prefer, streaming)
+        spec = with_revision(spec, REVISIONS[name])
+    source = resolve(spec, prefer, streaming)
+    if source.name == SCORED:
+        # Planning the splits reads until it has seen both sides, which train first would make the whole set.
+        return replace(source, splits=dict(sorted(source.splits.items(), key=lambda split: split[0] != "test")))
+    return source
 
 
 def is_upstream(source: Source) -> bool:

@@ -2,9 +2,9 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from io import BufferedReader
+from io import BufferedReader, RawIOBase
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -14,6 +14,7 @@ from ..errors import UserError, hub_errors
 
 CARD = "README.md"
 SUFFIXES = (".parquet", ".arrow", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt")
+REPO = re.compile(r"\w[\w.-]*/[\w.-]+")
 _NOT_DATA = re.compile(r"(^|/)(\.|(dataset_infos?|dataset_dict|state|manifest)\.json$|cache-.*\.arrow$)")
 _HUB_FILE = re.compile(r"hf://datasets/(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?/(?P<file>.+)")
 _SPEC = re.compile(r"(?P<name>.+?)(@(?P<revision>[^:@]+))?(:(?P<config>[\w.-]*)(:(?P<split>\w+))?)?")
@@ -46,16 +47,40 @@ class File:
 
     def open(self) -> BufferedReader:
         if self.revision and self.streaming:
-            from huggingface_hub import HfFileSystem
-
-            with hub_errors(str(self)):
-                stream: Any = HfFileSystem().open(f"datasets/{self.root}@{self.revision}/{self.name}")
-                return stream
+            return BufferedReader(_HubStream(self), 1 << 16)
         return self.path().open("rb")
 
     def sha256(self) -> str:
         with self.open() as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+class _HubStream(RawIOBase):
+    """A file on the Hub, of which only the ranges that are read are fetched."""
+
+    def __init__(self, file: File) -> None:
+        from huggingface_hub import HfFileSystem
+
+        self._name = str(file)
+        with hub_errors(self._name):
+            self._remote = HfFileSystem().open(f"datasets/{file.root}@{file.revision}/{file.name}", cache_type="none")
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return int(self._remote.seek(offset, whence))
+
+    def readinto(self, buffer: Any) -> int:
+        with hub_errors(self._name):
+            return int(self._remote.readinto(buffer))
+
+    def readall(self) -> bytes:
+        with hub_errors(self._name):
+            return bytes(self._remote.read())
 
 
 @dataclass(frozen=True)
@@ -76,6 +101,44 @@ class Source:
         pairs = [split for split in self.splits if split.endswith("_prefs")]
         return [file for split in pairs or self.splits for file in self.splits[split]]
 
+    def downloading(self) -> "Source":
+        """The same files, to be downloaded whole when they are read."""
+        splits = {split: [replace(file, streaming=False) for file in files] for split, files in self.splits.items()}
+        return replace(self, splits=splits)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The names of the files in a folder, or in a Hub repo at the commit `revision`."""
+
+    name: str
+    root: str
+    revision: str | None
+    names: list[str]
+
+    def path(self, name: str) -> Path:
+        return File(self.root, name, self.revision).path()
+
+    def configs(self) -> dict[str, dict[str, list[str]]]:
+        return card_configs(self.path(CARD)) if CARD in self.names else {}
+
+    def source(
+        self, config: str | None, split: str | None = None, prefer: str | None = None, streaming: bool = False
+    ) -> Source:
+        if configs := self.configs():
+            patterns = configs[_pick_config(self.name, list(configs), config, prefer)]
+            splits = {s: matching(self.name, self.names, ps) for s, ps in patterns.items() if split in (None, s)}
+        else:
+            patterns = splits = _splits_by_name([n for n in self.names if not config or n.startswith(f"{config}/")])
+        if split and split not in splits:
+            raise UserError(f"{self.name} has no split {split!r}; it has {', '.join(patterns)}")
+        files = {
+            s: [File(self.root, n, self.revision, streaming) for n in splits[s]] for s in splits if split in (None, s)
+        }
+        if not files or not all(files.values()):
+            raise UserError(f"{self.name} lacks data files ({', '.join(SUFFIXES)}); name the file itself")
+        return Source(self.name, files, self.revision)
+
 
 def resolve(spec: str | Path, prefer: str | None = None, streaming: bool = False) -> Source:
     """Resolve `PATH_OR_REPO[@REVISION][:CONFIG[:SPLIT]]` or `hf://datasets/REPO[@REVISION]/FILE`.
@@ -86,33 +149,48 @@ def resolve(spec: str | Path, prefer: str | None = None, streaming: bool = False
     if path.is_file():
         return Source(path.name, {"train": [File(str(path.parent), path.name)]})
     if match := _HUB_FILE.fullmatch(str(spec)):
-        commit, names = _list_repo(match["repo"], match["revision"])
-        if match["file"] not in names:
-            raise UserError(f"{match['repo']} has no file {match['file']}")
-        return Source(match["repo"], {"train": [File(match["repo"], match["file"], commit, streaming)]}, commit)
+        repo = _list_repo(match["repo"], match["revision"])
+        if match["file"] not in repo.names:
+            raise UserError(f"{repo.name} has no file {match['file']}")
+        return Source(repo.name, {"train": [File(repo.root, match["file"], repo.revision, streaming)]}, repo.revision)
     name, revision, config, split = (str(path), None, None, None) if path.is_dir() else parse_spec(str(spec))
+    return list_files(name, revision).source(config, split, prefer, streaming)
+
+
+def with_revision(spec: str, revision: str | None) -> str:
+    """`spec` at `revision`, if there is one."""
+    if revision is None:
+        return spec
+    match = _HUB_FILE.fullmatch(spec)
+    name, named = (match["repo"], match["revision"]) if match else parse_spec(spec)[:2]
+    if named:
+        raise UserError(f"{spec} already names a revision, so {revision} cannot apply")
+    if Path(name).expanduser().exists():
+        raise UserError(f"{spec} is on this machine, so it has no revision {revision}")
+    return spec.replace(name, f"{name}@{revision}", 1)
+
+
+def is_one_file(spec: str) -> bool:
+    return Path(spec).expanduser().is_file() or _HUB_FILE.fullmatch(spec) is not None
+
+
+def list_files(name: str, revision: str | None = None) -> Listing:
     if (folder := Path(name).expanduser()).is_dir():
         if revision:
             raise UserError(f"{name} is a folder, so it has no revision {revision}")
-        root, name = str(folder), folder.resolve().name
         names = sorted(f.relative_to(folder).as_posix() for f in folder.rglob("*") if f.is_file())
-    elif not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) or File("", name).suffix in SUFFIXES:
-        raise UserError(f"{spec}: no such file or folder (a Hub dataset is written ORG/NAME)")
-    else:
-        root, (revision, names) = name, _list_repo(name, revision)
+        return Listing(folder.resolve().name, str(folder), None, names)
+    if not REPO.fullmatch(name) or File("", name).suffix in SUFFIXES:
+        raise UserError(f"{name}: no such file or folder (a Hub dataset is written ORG/NAME)")
+    return _list_repo(name, revision)
 
-    configs = card_configs(File(root, CARD, revision).path()) if CARD in names else {}
-    if configs:
-        patterns = configs[_pick_config(name, list(configs), config, prefer)]
-        splits = {s: [n for n in names if any(_matches(n, p) for p in ps)] for s, ps in patterns.items()}
-    else:
-        splits = _splits_by_name([n for n in names if not config or n.startswith(f"{config}/")])
-    if split and split not in splits:
-        raise UserError(f"{name} has no split {split!r}; it has {', '.join(splits)}")
-    files = {s: [File(root, n, revision, streaming) for n in splits[s]] for s in splits if split in (None, s)}
-    if not files or not all(files.values()):
-        raise UserError(f"{spec} lacks data files ({', '.join(SUFFIXES)}); name the file itself")
-    return Source(name, files, revision)
+
+def matching(owner: str, names: list[str], patterns: list[str]) -> list[str]:
+    """The data files among `names` that a card's patterns mean. A file that it names outright must be there."""
+    patterns = [pattern.removeprefix("./").replace("**/", "*") for pattern in patterns]
+    if missing := [p for p in patterns if p not in names and not re.search(r"[*?\[]", p)]:
+        raise UserError(f"{owner} lacks {missing[0]}, which its card lists; build or fetch it again")
+    return [name for name in names if _is_data(name) and any(fnmatchcase(name, pattern) for pattern in patterns)]
 
 
 def parse_spec(spec: str) -> tuple[str, str | None, str | None, str | None]:
@@ -142,20 +220,27 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _matches(name: str, pattern: str) -> bool:
-    return fnmatchcase(name, pattern.removeprefix("./").replace("**/", "*")) and _is_data(name)
-
-
 def _is_data(name: str) -> bool:
     return File("", name).suffix in SUFFIXES and not _NOT_DATA.search(name)
 
 
-def _list_repo(repo: str, revision: str | None) -> tuple[str, list[str]]:
-    from huggingface_hub import HfApi
+def _list_repo(repo: str, revision: str | None) -> Listing:
+    """Offline this gives that revision from the cache or fails, where `load_dataset` would serve any other."""
+    from huggingface_hub import get_cached_repo_tree, snapshot_download
+    from tqdm.auto import tqdm
+
+    class Quiet(tqdm):
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **{**options, "disable": True})
 
     with hub_errors(f"{repo}@{revision}" if revision else repo):
-        info = HfApi().dataset_info(repo, revision=revision)
-    return str(info.sha), sorted(file.rfilename for file in info.siblings or [])
+        # A snapshot caches the listing. It has to hold some file, and every repo has .gitattributes.
+        snapshot = snapshot_download(
+            repo, repo_type="dataset", revision=revision, allow_patterns=[".gitattributes", CARD], tqdm_class=Quiet
+        )
+        commit = Path(snapshot).name
+        files = get_cached_repo_tree(repo, repo_type="dataset", revision=commit)
+    return Listing(repo, repo, commit, sorted(file.path for file in files))
 
 
 def _pick_config(name: str, configs: list[str], config: str | None, prefer: str | None) -> str:
