@@ -2,12 +2,20 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+import shutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from ..errors import UserError, hub_errors
 from ..settings import ARMORM, ARMORM_REVISION
+from .cache import cache_path
+
+# A file's name, size and time of last change.
+Stamp = tuple[str, int, int]
 
 
 @dataclass(frozen=True)
@@ -27,9 +35,31 @@ class Checkpoint:
         """Changes whenever the weights may have."""
         if self.revision:
             return self.revision
-        files = sorted(file for file in Path(self.location).iterdir() if file.suffix in _MODEL_FILES)
-        stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        return hashlib.sha256(repr((self.location, stamps)).encode()).hexdigest()
+        return _digest((self.location, self.stamps()))
+
+    def stamps(self) -> list[Stamp]:
+        """Of a folder's files that make up the model. Empty where there is no such folder."""
+        files = sorted(file for file in Path(self.location).glob("*") if file.suffix in _MODEL_FILES)
+        return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+
+    def copied_here(self, stamps: list[Stamp], read: Callable[[str], Iterable[bytes]]) -> "Checkpoint":
+        """Another machine's folder, whose files `read` gives. Its latest version is kept for the next run."""
+        if self.stamps() == stamps:
+            return self
+        versions = cache_path().parent / "models" / _digest(self.location)
+        folder = versions / _digest(stamps) / self.name
+        versions.parent.mkdir(parents=True, exist_ok=True)
+        versions.parent.chmod(0o700)
+        # A machine's workers share one copy.
+        with FileLock(f"{versions}.lock"):
+            if not folder.is_dir():
+                shutil.rmtree(versions, ignore_errors=True)
+                (partial := versions / "partial" / self.name).mkdir(parents=True)
+                for name, _, _ in stamps:
+                    with (partial / name).open("wb") as copy:
+                        copy.writelines(read(name))
+                partial.parent.rename(folder.parent)
+        return replace(self, location=str(folder))
 
     def file(self, name: str) -> Path:
         if self.revision is None:
@@ -41,6 +71,10 @@ class Checkpoint:
 
 
 _MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja", ".model", ".txt")
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()
 
 
 def is_armorm(checkpoint: Checkpoint) -> bool:

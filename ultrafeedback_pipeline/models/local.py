@@ -1,7 +1,8 @@
-"""The in-process back end. torch is imported only when a result is missing from the cache."""
+"""The in-process back end, here or on Ray's workers. torch is imported only when a result is missing from the cache."""
 
 import gc
 from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
 from typing import Any
 
 from ..errors import UserError
@@ -16,6 +17,8 @@ _CHUNK = 2048
 
 class LocalBackend:
     def __init__(self, settings: Model, rewards: bool = False) -> None:
+        if settings.ray is not None:
+            _check_ray(settings)
         self.settings, self._rewards = settings, rewards
         self.checkpoint = resolve_checkpoint(settings.name)
         self.name, self.revision = self.checkpoint.name, self.checkpoint.revision
@@ -24,6 +27,14 @@ class LocalBackend:
 
     def run(self, jobs: Iterable[tuple[bytes, Request]]) -> Iterator[list[tuple[bytes, Any]]]:
         """Yields keys with their results, as they become known."""
+        if self.settings.ray is None:
+            return self.run_here(jobs)
+        from .cluster import run_on_ray
+
+        return run_on_ray(self, jobs, _CHUNK)
+
+    def run_here(self, jobs: Iterable[tuple[bytes, Request]]) -> Iterator[list[tuple[bytes, Any]]]:
+        """Loads the model, even for no jobs."""
         import torch
 
         self._model = self._model or self._load()
@@ -50,3 +61,10 @@ class LocalBackend:
 
         load = load_reward_model if self._rewards else LanguageModel
         return load(self.checkpoint, self.settings.device, self.settings.dtype, self.settings.pack_tokens)
+
+
+def _check_ray(settings: Model) -> None:
+    if settings.device not in ("auto", "cpu", "cuda"):
+        raise UserError(f"--ray gives each worker its device; leave out --device {settings.device}")
+    if find_spec("ray") is None:
+        raise UserError("--ray needs Ray: in the project's folder, run `pip install -e '.[ray]'`")
