@@ -8,12 +8,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..dataset.ranking import score_of
 from ..errors import UserError
 from ..files.cells import Cells
 from ..files.layouts import candidates_row
 from ..files.readers import Reader
 from ..files.sources import Source
 from ..records import ASPECTS, Response, Row
+from ..settings import RankBy
 
 # A source that starts with this many unreadable rows has the wrong columns, not faulty rows.
 _PATIENCE = 100
@@ -40,18 +42,32 @@ class Case:
         for role, side in (("chosen", 0), ("rejected", 1)):
             if any(pair[side] == position for pair in self.pairs):
                 return f"the {role} response"
-        return f"response {position + 1}" + (" (in no pair)" if self.pairs else "")
+        return f"response {position + 1}"
 
-    def position(self, response: Response, other_than: int | None = None) -> int | None:
-        """Where the row has this text. Of equal texts, the one with the same score comes first."""
-        responses = self.row.responses
-        found = [n for n, r in enumerate(responses) if r.text == response.text]
+    def locate(self, sides: list[Response], rank_by: RankBy = "fine-grained") -> list[int | None]:
+        """Where the row has the chosen and the rejected text.
 
-        def fit(n: int) -> tuple[bool, bool]:
-            scores = (responses[n].reward, responses[n].fine_grained_score, responses[n].overall_score)
-            return response.reward in scores, n != other_than
+        Of equal texts, each side takes the one with its own score, or else the one that suits its part best.
+        """
 
-        return max(found, key=fit, default=None)
+        def position(side: Response, sign: int) -> int | None:
+            scores = {n: score_of(r, rank_by) for n, r in enumerate(self.row.responses) if r.text == side.text}
+            fits = [(s == side.reward, sign * s, -sign * n, n) for n, s in scores.items() if s is not None]
+            return max(fits)[-1] if fits else next(iter(scores), None)
+
+        return [position(sides[0], 1), position(sides[1], -1)]
+
+    def add_pair(self, sides: list[Response], positions: list[int | None]) -> None:
+        """A side that the row lacks joins it, and a side's own score overrules the row's."""
+        responses, pair = self.row.responses, []
+        for side, position in zip(sides, positions, strict=True):
+            if position is None:
+                position = len(responses)
+                responses.append(side)
+            elif side.reward is not None:
+                responses[position].reward = side.reward
+            pair.append(position)
+        self.pairs.append((pair[0], pair[1]))
 
 
 def read_cases(reader: Reader) -> Iterator[Case]:
@@ -118,17 +134,9 @@ def _case(cells: Cells) -> Case:
         case.pairs = [(0, 1)]
         return case
     # SimPO's layout has a pair beside all the responses, and it need not be the pair that the scores give.
-    sides = {name: value for name, value in cells.values.items() if "chosen" in name or "rejected" in name}
-    positions: list[int] = []
-    for side in candidates_row(Cells({**sides, "prompt": row.prompt})).responses:
-        position = case.position(side, *positions)
-        if position is None:
-            position = len(row.responses)
-            row.responses.append(side)
-        elif side.reward is not None:
-            row.responses[position].reward = side.reward
-        positions.append(position)
-    case.pairs = [(positions[0], positions[1])]
+    columns = {name: value for name, value in cells.values.items() if "chosen" in name or "rejected" in name}
+    sides = candidates_row(Cells({**columns, "prompt": row.prompt})).responses
+    case.add_pair(sides, case.locate(sides))
     return case
 
 

@@ -131,7 +131,7 @@ def _of_responses(case: Case, guess_cut_off: bool) -> Iterator[Fault]:
         elif response.finish_reason == CUT_OFF:
             yield Fault("cut_off", f"{case.role(position)} reached the token limit", position)
         elif guess_cut_off and not response.finish_reason and looks_cut_off(text):
-            yield Fault("cut_off", f"{case.role(position)} ends “…{' '.join(text[-50:].split())}”", position)
+            yield Fault("cut_off", f"{case.role(position)} ends “…{' '.join(text[-40:].split())}”", position)
         if _contradicts(response):
             scores = (
                 f"{response.overall_score:.3g} of 10 overall and {response.fine_grained_score:.3g} of 5 on the aspects"

@@ -31,12 +31,12 @@ def write_report(
     with replacing(out) as partial:
         # Fail now if it cannot be written, and not after the rows are read.
         partial.touch()
-        source, subjects = find_subjects(spec, columns or {})
+        name, revision, subjects = find_subjects(spec, columns or {})
         sets = Benchmarks(benchmarks)
         audits = {subject.name: audit(subject, sets, _PAGE_BYTES // len(subjects)) for subject in subjects}
         report = {
-            "name": source.name,
-            "revision": source.revision,
+            "name": name,
+            "revision": revision,
             "benchmarks": sets.sizes,
             "configs": {name: figures for name, (figures, _) in audits.items()},
         }

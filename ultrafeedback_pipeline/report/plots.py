@@ -68,7 +68,7 @@ def _plots(figures: dict[str, Any]) -> Iterator[tuple[str, str, str, Any]]:
     if figures["median_margin"] is not None:
         yield "margins", "Margins", "Chosen score less rejected score.", _margins(figures["margins"], figures["ties"])
     if figures["longer_by_gap"]:
-        caption = "By how many times as long it is. Near 50%, length does not decide."
+        caption = "By the ratio of the lengths. Near 50%, length does not decide."
         yield "longer", "How often the longer side wins", caption, _rates(figures["longer_by_gap"])
     if figures["score_by_length"]:
         caption = "Mean score, and the middle half of scores, of responses of like length."
@@ -145,6 +145,7 @@ def _score_by_length(groups: list[dict[str, float]]) -> Any:
 def _rates(rates: Rates) -> Any:
     axes = _bars([_label(name) for name in rates])
     shares = [_share(rate) for rate in rates.values()]
+    axes.barh(range(len(rates)), 1, 0.7, color=_STYLE["grid.color"])
     axes.barh(range(len(rates)), shares, 0.7, color=_BLUE)
     axes.axvline(0.5, color=_INK, linewidth=0.8, linestyle=(0, (3, 3)))
     axes.set(xlim=(0, 1), xticks=(0, 0.5, 1))

@@ -9,13 +9,13 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from ..dataset.configs import SCORED, Configs
-from ..dataset.folder import DROPPED, MANIFEST, own_files, read_manifest
+from ..dataset.folder import DROPPED
+from ..dataset.loading import Built, open_built
 from ..dataset.names import BINARIZED, RAW
 from ..dataset.ranking import row_entry
 from ..dataset.upstream import resolve_pinned
-from ..errors import hub_errors
 from ..files.readers import Reader
-from ..files.sources import File, Source, parse_spec
+from ..files.sources import is_one_file, parse_spec
 from ..settings import Build, RankBy
 from .cases import Case, read_cases, split_cases, split_readers
 
@@ -35,33 +35,16 @@ class Subject:
     marked_cut_off: int | None = None
 
 
-def find_subjects(spec: str, columns: Mapping[str, str]) -> tuple[Source, list[Subject]]:
-    one_file = Path(spec).expanduser().is_file() or spec.startswith("hf://")
-    _, _, config, split = (None,) * 4 if one_file or Path(spec).is_dir() else parse_spec(spec)
-    # A dataset of ours has `raw`, or a single config.
-    source = resolve_pinned(spec, prefer=RAW)
-    home = source.files[0]
-    manifest = None if one_file or split else _manifest(home)
-    built = {
-        name: held
-        for name, held in (manifest or {}).get("configs", {}).items()
-        if "rule" in held and held["splits"] and config in (None, name)
-    }
-    if manifest and built:
-        return source, [_from_folder(home, manifest, name) for name in built]
-    reader = Reader(resolve_pinned(spec), columns)
+def find_subjects(spec: str, columns: Mapping[str, str]) -> tuple[str, str | None, list[Subject]]:
+    """The source's name, its commit if it is on the Hub, and its subjects."""
+    config = None if is_one_file(spec) or Path(spec).is_dir() else parse_spec(spec)[2]
+    if built := open_built(spec.removesuffix(f":{config}") if config else spec):
+        held = built.manifest["configs"]
+        if names := [n for n in held if "rule" in held[n] and held[n]["splits"] and config in (None, n)]:
+            return built.listing.name, built.listing.revision, [_from_folder(built, name) for name in names]
+    reader = Reader(source := resolve_pinned(spec), columns)
     splits = [split for split, _ in split_readers(reader)]
-    return source, [Subject(config or source.name, _paired(read_cases(reader)), splits)]
-
-
-def _manifest(home: File) -> dict[str, Any] | None:
-    if home.revision:
-        from huggingface_hub import file_exists
-
-        with hub_errors(home.root):
-            if not file_exists(home.root, MANIFEST, repo_type="dataset", revision=home.revision):
-                return None
-    return read_manifest(File(home.root, MANIFEST, home.revision).path())
+    return source.name, source.revision, [Subject(config or source.name, _paired(read_cases(reader)), splits)]
 
 
 def _paired(cases: Iterator[Case]) -> Iterator[Case]:
@@ -75,41 +58,36 @@ def _paired(cases: Iterator[Case]) -> Iterator[Case]:
         yield case
 
 
-def _from_folder(home: File, manifest: dict[str, Any], name: str) -> Subject:
+def _from_folder(built: Built, name: str) -> Subject:
     """The pairs are read from their own files, so that the report shows what a user would load."""
+    manifest, listing = built.manifest, built.listing
     held = manifest["configs"][name]
-    seen = manifest["inputs"][held["input"]]
-
-    def reader(config: str) -> Reader:
-        own, splits = own_files(manifest), manifest["configs"][config]["splits"]
-        files = {s: [File(home.root, n, home.revision) for n in splits[s]["files"] if n in own] for s in splits}
-        return Reader(Source(config, files))
-
-    splits = split_readers(reader(name))
+    seen, rank_by = manifest["inputs"][held["input"]], manifest["settings"]["rank_by"]
+    splits = split_readers(Reader(listing.source(name)))
     streams = [split_cases(*split) for split in splits]
     if held["kind"] == BINARIZED:
-        cases = _joined(read_cases(reader(RAW)), streams, one_each=held["rule"] != "all")
+        cases = _joined(read_cases(Reader(listing.source(RAW))), streams, rank_by, one_each=held["rule"] != "all")
     else:
         cases = (case for stream in streams for case in (_merged(stream) if held["rule"] == "all" else stream))
     return Subject(
         name,
         cases,
         [split for split, _ in splits],
-        manifest["settings"]["rank_by"],
+        rank_by,
         held,
-        _drops(File(home.root, DROPPED, home.revision), name),
+        _drops(listing.path(DROPPED), name) if DROPPED in listing.names else {},
         # The published columns have no place for the marks, so only their number is known.
         seen["cut_off"] if seen["cut_off"] or "generate" in seen["stages"] else None,
     )
 
 
-def _joined(raw: Iterator[Case], streams: list[Iterator[Case]], one_each: bool) -> Iterator[Case]:
+def _joined(raw: Iterator[Case], streams: list[Iterator[Case]], rank_by: RankBy, one_each: bool) -> Iterator[Case]:
     """Raw rows with their pairs. Every split is in the order of `raw`, so nothing need be held in memory."""
     heads = [next(stream, None) for stream in streams]
     for case in raw:
         case.stated = True
         for number, stream in enumerate(streams):
-            while (head := heads[number]) and not (one_each and case.pairs) and _attach(head, case):
+            while (head := heads[number]) and not (one_each and case.pairs) and _attach(head, case, rank_by):
                 heads[number] = next(stream, None)
         case.unpaired = None if case.pairs else "dropped"
         yield case
@@ -120,16 +98,12 @@ def _joined(raw: Iterator[Case], streams: list[Iterator[Case]], one_each: bool) 
             yield from stream
 
 
-def _attach(pair: Case, case: Case) -> bool:
+def _attach(pair: Case, case: Case, rank_by: RankBy) -> bool:
     if pair.error or (pair.row.prompt, pair.row.history) != (case.row.prompt, case.row.history):
         return False
-    sides = pair.row.responses
-    chosen = case.position(sides[0])
-    rejected = case.position(sides[1], other_than=chosen)
-    if chosen is None or rejected is None:
+    if None in (positions := case.locate(pair.row.responses, rank_by)):
         return False
-    case.row.responses[chosen].reward, case.row.responses[rejected].reward = sides[0].reward, sides[1].reward
-    case.pairs.append((chosen, rejected))
+    case.add_pair(pair.row.responses, positions)
     case.split = pair.split
     return True
 
@@ -141,11 +115,10 @@ def _merged(cases: Iterator[Case]) -> Iterator[Case]:
         yield first
 
 
-def _drops(file: File, config: str) -> dict[str, list[str]]:
+def _drops(path: Path, config: str) -> dict[str, list[str]]:
     examples: dict[str, list[str]] = {}
-    with file.open() as stream:
-        for batch in pq.ParquetFile(stream).iter_batches():
-            for drop in batch.to_pylist():
-                if drop["config"] == config and len(found := examples.setdefault(drop["reason"], [])) < _DROP_EXAMPLES:
-                    found.append(drop["detail"])
+    for batch in pq.ParquetFile(path).iter_batches():
+        for drop in batch.to_pylist():
+            if drop["config"] == config and len(found := examples.setdefault(drop["reason"], [])) < _DROP_EXAMPLES:
+                found.append(drop["detail"])
     return examples

@@ -1,0 +1,347 @@
+"""The report's findings and figures, and the card's."""
+
+import json
+import re
+from typing import get_args
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from rows import chat, manifest, raw_row, raw_rows, read_rows, scored_row, snapshot, write_jsonl
+
+from ultrafeedback_pipeline.dataset.benchmarks import Benchmarks
+from ultrafeedback_pipeline.dataset.build import build
+from ultrafeedback_pipeline.dataset.figures import PairFigures
+from ultrafeedback_pipeline.report.audit import audit
+from ultrafeedback_pipeline.report.findings import KINDS
+from ultrafeedback_pipeline.report.subjects import find_subjects
+from ultrafeedback_pipeline.report.wording import looks_cut_off, missing_text
+from ultrafeedback_pipeline.settings import Build, RankBy
+
+pytest_plugins = ["hub"]
+PROSE = "Yeast feeds on the sugar in the dough. It gives off gas, which the gluten holds in small pockets. " * 3
+EXAM = "How many legs do seven spiders and three beetles have in all?"
+
+
+def pair(prompt, chosen="A good answer.", rejected="Bad.", high=4, low=2, **extra):
+    return {
+        "prompt": prompt,
+        "chosen": chosen,
+        "rejected": rejected,
+        "score_chosen": high,
+        "score_rejected": low,
+        **extra,
+    }
+
+
+@pytest.fixture
+def report(cli, tmp_path):
+    """The figures of each config of a source, or of the only one."""
+
+    def run(source, *options):
+        if isinstance(source, list):
+            source = write_jsonl(tmp_path / "rows.jsonl", source)
+        printed = cli("report", source, "--out", tmp_path / "report.html", "--json", *options)
+        configs = json.JSONDecoder().raw_decode(printed)[0]["configs"]
+        return configs if len(configs) > 1 else next(iter(configs.values()))
+
+    return run
+
+
+def counts(figures):
+    return {finding["kind"]: finding["count"] for finding in figures["findings"]}
+
+
+def losses(figures):
+    return {loss["reason"]: loss["rows"] for loss in figures["funnel"]["lost"]}
+
+
+def page_rows(tmp_path):
+    return json.loads(re.search(r'application/json">(.*?)</script>', (tmp_path / "report.html").read_text("utf-8"))[1])
+
+
+def test_real_rows(report, shared_data):
+    h4 = report(shared_data / "ultrafeedback/h4_train_prefs_16_rows.jsonl")
+    simpo = report(shared_data / "ultrafeedback/simpo_scored_98_rows.json")
+    assert (h4["rows"], counts(h4)["tie"]) == (16, 4)
+    assert (simpo["rows"], counts(simpo)["identical"]) == (98, 9)
+
+
+def test_each_planted_fault_is_found_in_its_row_and_worst_comes_first(report, tmp_path):
+    contradicted = raw_row("Rated both ways") | {"chosen": "Answer 2 to Rated both ways", "rejected": "Worse."}
+    contradicted["completions"][3]["overall_score"] = 10
+    planted = {
+        "duplicate": pair("  SOUND  prompt 3"),
+        "missing_text": pair("Add a deadline to the given prompt."),
+        "cut_off": pair("Why does bread rise?", chosen=PROSE + "Then the heat of the"),
+        "contradiction": contradicted,
+        "tie": pair("Level", high=3, low=3),
+        "empty": pair("Silent", rejected=" \n"),
+        "identical": pair("Twins", chosen="Same.", rejected="Same.\n"),
+        "unreadable": {"chosen": chat("One prompt", "Yes."), "rejected": chat("Another", "No.")},
+        "benchmark": pair(f"Think it through. {EXAM.upper()}"),
+        "inverted": pair("Upside down", high=1, low=5),
+    }
+    (folder := tmp_path / "pairs").mkdir()
+    write_jsonl(folder / "train.jsonl", [*(pair(f"Sound prompt {n}") for n in range(10)), *planted.values()])
+    write_jsonl(folder / "test.jsonl", [pair("Held out"), pair("sound prompt 7")])
+    figures = report(folder, "--benchmark", write_jsonl(tmp_path / "exam.jsonl", [{"question": EXAM}]))
+
+    assert list(counts(figures).items()) == [(kind, 1) for kind in KINDS]
+    places = {finding["kind"]: finding["examples"][0]["place"] for finding in figures["findings"]}
+    assert places.pop("leak") in ("train.jsonl row 8", "test.jsonl row 2")
+    assert places == {kind: f"train.jsonl row {number}" for number, kind in enumerate(planted, 11)}
+    assert losses(figures) == dict.fromkeys(["tie", "empty", "identical", "unreadable", "inverted"], 1)
+    assert (figures["funnel"]["rows_in"], figures["funnel"]["rows_out"]) == (22, 17)
+
+
+def test_a_check_with_nothing_to_work_on_has_not_passed(report):
+    talks = [chat(f"Tell me of thing {n}", "It is a thing.", "Go on") for n in range(3)]
+    sides = [[{"role": "assistant", "content": text}] for text in ("More.", "No.")]
+    figures = report([{"chosen": talk + sides[0], "rejected": talk + sides[1]} for talk in talks])
+    assert not figures["findings"]
+    assert set(figures["unchecked"]) == {"inverted", "tie", "benchmark", "leak", "contradiction"}
+    assert set(figures["clean"]) == set(KINDS) - set(figures["unchecked"])
+
+
+def test_figures(report):
+    def won(prompt, winner, loser, source, **more):
+        return pair(prompt, chosen_model=winner, rejected_model=loser, source=source, **more)
+
+    figures = report(
+        [
+            won("1", "a", "b", "x", chosen="long" * 5, rejected="four", high=5, low=1),
+            won("2", "a", "b", "y", chosen="four", rejected="five!", high=3, low=2.5),
+            won("3", "b", "a", "y", chosen="six---", rejected="five!", high=2, low=2),
+            won("4", "a", "a", "y", chosen="same", rejected="size", high=1, low=2),
+        ]
+    )
+    assert figures["longer"] == {"wins": 2, "of": 3}
+    assert figures["longer_by_gap"] == {
+        "1.1 to 1.5 times": {"wins": 1, "of": 2},
+        "4 times or more": {"wins": 1, "of": 1},
+    }
+    assert [(b["from"], b["to"]) for b in figures["margins"] if b["pairs"]] == [(-1, -0.5), (0, 0.5), (3.5, 4)]
+    assert (figures["ties"], figures["median_margin"]) == (1, 0.25)
+    rates = figures["win_rates"]
+    assert rates["model"] == {"a": {"wins": 2, "of": 3}, "b": {"wins": 1, "of": 3}}
+    assert rates["model_by_source"]["y"]["a"] == rates["longer_by_source"]["y"] == {"wins": 1, "of": 2}
+
+
+def test_a_raw_stage_file_gets_the_pairs_that_build_would_make(report, cli, tmp_path):
+    rows = [
+        *raw_rows(4),
+        raw_row("Level", (3.0, 3.0)),
+        raw_row("Twins", (4.0, 2.0), texts=["Same.", "Same."]),
+        raw_row("Failed", (4.0, None), texts=["Fine.", None]),
+        raw_row("From the exam", source="truthful_qa"),
+        # The generator's mark overrules the look of the text, both ways.
+        raw_row("Marked", (4.0, 2.0), texts=[PROSE + "and the", "Done."], finish_reasons=["stop", "length"]),
+    ]
+    rows[0]["completions"][0]["annotations"]["honesty"]["Rating"] = "0"
+    figures = report(rows)
+    assert counts(figures) == {"benchmark": 1, "identical": 1, "empty": 1, "tie": 1, "cut_off": 1}
+    assert figures["findings"][-1]["examples"][0]["note"] == "the rejected response reached the token limit"
+    assert figures["ratings"]["honesty"] == {"1": 5, "2": 7, "3": 2, "4": 7, "5": 5, "N/A": 1, "other": 1}
+
+    cli("build", "--raw", tmp_path / "rows.jsonl", "--out", tmp_path / "built")
+    built = manifest(tmp_path / "built")["configs"]["binarized"]
+    assert losses(figures) == built["dropped"]
+    assert built["figures"].items() <= figures.items()
+
+
+def test_unrated_and_scored_stage_files(report):
+    unrated = report([{"instruction": "Hello", "completions": [{"response": "Hi."}, {"response": "Hey."}]}])
+    assert (unrated["pairs"], losses(unrated), unrated["ratings"]) == (0, {"too_few_rated": 1}, {})
+    scored = report([scored_row("One", (0.1, 0.5, 0.3)), scored_row("Two", (0.2, 0.2, None))])
+    assert (scored["median_margin"], counts(scored)) == (0.4, {"tie": 1})
+
+
+def test_a_pair_beside_all_the_responses_is_checked_as_stated(report):
+    def stated(prompt, chosen, rejected):
+        row = scored_row(prompt)
+        texts = row["all_generated_responses"]
+        return row | {"chosen": chat(prompt, texts[chosen]), "rejected": chat(prompt, texts[rejected])}
+
+    figures = report([stated("Right", 1, 0), stated("Wrong", 0, 2), stated("Same", 1, 1)])
+    assert counts(figures) == {"inverted": 1, "identical": 1, "tie": 1}
+
+
+@pytest.mark.parametrize("rule", ["best-vs-lower", "all", "h4"])
+@pytest.mark.parametrize("kind", ["raw", "scored"])
+def test_a_folder_agrees_with_its_manifest(report, cli, tmp_path, kind, rule):
+    row = raw_row if kind == "raw" else scored_row
+    rows = [row("Level", (3.0, 3.0)), row("Alone", (3.0,)), *(row(f"Question {n}") for n in range(40))]
+    source, folder = write_jsonl(tmp_path / "rows.jsonl", rows), tmp_path / "me@work"
+    cli("build", f"--{kind}", source, "--pairs", rule, "--test-fraction", 0.3, "--out", folder)
+    figures, built = report(folder), list(manifest(folder)["configs"].values())[-1]
+    assert built["figures"].items() <= figures.items()
+    assert counts(figures) == ({"tie": 1} if rule == "h4" else {})
+    assert "leak" in figures["clean"]
+    assert (losses(figures), figures["funnel"]["rows_out"]) == (built["dropped"], built["rows_kept"])
+    assert any("rows.jsonl row 2" in example for loss in figures["funnel"]["lost"] for example in loss["examples"])
+    assert str(tmp_path) not in (tmp_path / "report.html").read_text("utf-8")
+    if kind == "raw":
+        chosen = page_rows(tmp_path)[2]["responses"][0]
+        assert (chosen["model"], chosen["critique"]) == ("model-2", "A critique of: Answer 2 to Question 0")
+
+
+ROWS = st.lists(
+    st.tuples(st.sampled_from(["A", "B", "C.", " ", None]), st.sampled_from([1.0, 3.0, 5.0, None])), max_size=5
+)
+
+
+@settings(max_examples=12, phases=[Phase.generate])
+@given(
+    st.lists(ROWS, min_size=30, max_size=30),
+    st.sampled_from(["best-vs-lower", "all"]),
+    st.sampled_from(get_args(RankBy)),
+)
+def test_a_built_pair_is_never_found_faulty(tmp_path_factory, responses, rule, rank_by):
+    """Even where a row has one text twice, with different scores."""
+    folder = tmp_path_factory.mktemp("any")
+    rows = [raw_row(f"Q{n}", [s for _, s in row], texts=[t for t, _ in row]) for n, row in enumerate(responses)]
+    source = str(write_jsonl(folder / "rows.jsonl", [*rows, *raw_rows(5)]))
+    for kind in ("raw", "scored"):
+        built = build(Build(**{kind: source}, pairs=rule, rank_by=rank_by), folder / kind)["configs"]
+        [subject] = find_subjects(str(folder / kind), {})[2]
+        figures, _ = audit(subject, Benchmarks([]), size=0)
+        assert not figures["findings"]
+        expected = built[subject.name]["figures"]
+        # A scored row does not say which of two equal texts is in its pair, so its margin cannot be known.
+        for name in expected if kind == "raw" else ("pairs", "longer_by_gap"):
+            assert figures[name] == expected[name]
+
+
+def test_a_folder_is_reported_from_its_files_config_by_config(report, cli, tmp_path):
+    rows = [*raw_rows(9), raw_row("Marked", finish_reasons=["length", "length", "stop", "stop"])]
+    raw = write_jsonl(tmp_path / "raw.jsonl", rows)
+    scored = write_jsonl(tmp_path / "scored.jsonl", [scored_row(f"Question {n}") for n in range(5)])
+    cli("build", "--raw", raw, "--scored", scored, "--out", folder := tmp_path / "built")
+    shard = next(folder.glob("binarized/train_prefs*"))
+    pairs = read_rows(shard)
+    pairs[0]["score_chosen"] = 0.0
+    pairs[-1]["rejected"][-1]["content"] = ""
+    pq.write_table(pa.Table.from_pylist(pairs), shard)
+
+    configs = report(folder)
+    assert {name: counts(figures) for name, figures in configs.items()} == {
+        "binarized": {"inverted": 1, "empty": 1, "cut_off": 2},
+        "scored": {},
+    }
+    assert report(f"{folder}:scored") == configs["scored"]
+    assert report(f"{folder}:raw")["pairs_are"] == "derived"
+    assert report(f"{folder}:binarized:test_prefs")["rows"] == 2
+
+
+def test_datasets_on_the_hub(report, cli, hub, tmp_path):
+    rows = write_jsonl(tmp_path / "raw.jsonl", [*raw_rows(9), raw_row("Level", (3.0, 3.0))])
+    cli("build", "--raw", rows, "--out", tmp_path / "built")
+    hub.add("org/ours", snapshot(tmp_path / "built"))
+    assert report("org/ours") == report(tmp_path / "built")
+
+    line = json.dumps(pair("In every split")).encode()
+    hub.add("org/theirs", {f"data/{split}-0.jsonl": line for split in ("train_prefs", "train_sft", "test_prefs")})
+    theirs = report("org/theirs")
+    assert (theirs["rows"], counts(theirs)) == (2, {"leak": 1})
+
+
+def test_a_large_set_is_sampled_and_its_rare_faults_are_kept(report, tmp_path):
+    rows = [pair(f"Question {n}", chosen="<\u00e9>" * 4000) for n in range(1500)]
+    rows[1234]["score_rejected"] = 5
+    assert report(rows)["pairs"] == 1500
+    page, shown = (tmp_path / "report.html").read_bytes(), page_rows(tmp_path)
+    sampled = [row["number"] for row in shown if row["random"]]
+    assert len(page) < 10_000_000
+    assert f"A random sample of {len(sampled)} of the 1,500 rows".encode() in page
+    assert min(sampled) < 100 and max(sampled) > 1400
+    assert [row["prompt"] for row in shown if row["faults"]] == ["Question 1234"]
+    assert "4,000 characters are left out" in shown[0]["responses"][0]["text"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "out", "message"),
+    [
+        ([pair("Fine")], "rows.jsonl", "should be an .html file"),
+        ([], "report.html", "rows.jsonl has no rows"),
+        ([{"prompt": "Only a prompt"}] * 300, "report.html", "rows.jsonl row 1: no responses"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_no_file(cli, tmp_path, rows, out, message):
+    source = write_jsonl(tmp_path / "rows.jsonl", rows)
+    printed = cli("report", source, "--out", tmp_path / out, status=1)
+    assert message in printed and printed.count("\n") == 1
+    assert list(tmp_path.iterdir()) == [source] and read_rows(source) == rows
+
+
+def test_the_summary_other_columns_and_what_is_imported(python, tmp_path):
+    source = write_jsonl(tmp_path / "rows.jsonl", [{"Frage": "Wie?", "gut": "So.", "schlecht": "So."}])
+    raw = write_jsonl(tmp_path / "raw.jsonl", raw_rows(5))
+    script = "import sys, create_dataset; create_dataset.main(sys.argv[2:]); assert sys.argv[1] not in sys.modules"
+    columns = ["--column=prompt=Frage", "--column=chosen=gut", "--column=rejected=schlecht"]
+    printed = python("-c", script, "torch", "report", source, *columns, "--out", tmp_path / "r.html")
+    assert printed == f"rows.jsonl: 1 row, 1 pair\n  Identical sides: 1 row\nWrote {tmp_path / 'r.html'}\n"
+    python("-c", script, "matplotlib", "build", "--raw", raw, "--out", tmp_path / "built")
+
+
+def test_the_card_has_the_figures_and_plots(cli, tmp_path):
+    texts = [["A long answer, this.", "Tiny."]] * 3 + [["Tiny.", "A long answer, this."]]
+    rows = [raw_row(f"Question {n}", (5.0, 4.0 if n else 1.0), texts=both) for n, both in enumerate(texts)]
+    cli("build", "--raw", write_jsonl(tmp_path / "rows.jsonl", rows), "--out", tmp_path / "built")
+    card = (tmp_path / "built/README.md").read_text("utf-8")
+    assert "| 4 | 75% | 16 | 9 | 1 |" in card
+    assert f"| over 0.5, up to 1 | 3 | {'█' * 20} |" in card
+    assert f"| 4 times or more | 4 | 75% | {'█' * 15} |" in card
+
+
+@given(st.lists(st.tuples(st.integers(0, 99), st.integers(0, 99), *[st.floats(-1e12, 1e12)] * 2), min_size=1))
+def test_every_pair_is_in_one_of_a_few_bins(pairs):
+    figures = PairFigures()
+    for lengths_and_scores in pairs:
+        figures.add(*lengths_and_scores)
+    summary = figures.summary()
+    assert summary["ties"] + sum(found["pairs"] for found in summary["margins"]) == len(pairs)
+    assert sum(found["pairs"] for found in summary["margins"] if found["to"] <= 0) == sum(p[2] < p[3] for p in pairs)
+    assert len(summary["margins"]) <= 12
+
+
+@pytest.mark.parametrize(
+    ("ending", "cut"),
+    [
+        ("Then the oven sets the", True),
+        ("\n\nThe oven then sets the soft dou", True),
+        ("\n```python\nbake(loaf,", True),
+        ("\n1. Knead the dough well.\n2. Leave it somewhere warm until", True),
+        ("", False),
+        ("\n```python\nbake(loaf)\n```", False),
+        ("\n- Knead the dough well\n- Leave it somewhere warm overnight", False),
+        ("\n\nKind regards,\nThe bakery", False),
+        ("\nAnswer: yeast", False),
+        ("\nConfidence: 90%", False),
+        ("\nRead more at https://example.org/bread", False),
+        ("Enjoy it while it is warm #bread #baking", False),
+        ("\n面包因酵母而膨胀。", False),
+    ],
+)
+def test_the_guess_at_cut_off_responses(ending, cut):
+    assert looks_cut_off(PROSE + ending) == cut
+
+
+@pytest.mark.parametrize(
+    ("prompt", "missing"),
+    [
+        ("In addition to the given prompt, name three rivers.", True),
+        ("#Rewritten Prompt#: name three rivers", True),
+        ("Summarize the following article:", True),
+        ("Translate the text below into French.", True),
+        ("Improve the given prompt.\nGiven prompt: name a river", False),
+        ('Shorten the given prompt: "Please name a river"', False),
+        ("Summarize the following article: Rivers flow to the sea.", False),
+        ("Rivers flow to the sea.\nSummarize the text above.", False),
+        ("Write a prompt about rivers.", False),
+    ],
+)
+def test_the_guess_at_missing_text(prompt, missing):
+    assert bool(missing_text(prompt)) == missing
