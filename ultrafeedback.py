@@ -37,13 +37,19 @@ class UltraFeedback(datasets.GeneratorBasedBuilder):
     builder_configs = {config.name: config for config in BUILDER_CONFIGS}  # noqa: RUF012
 
     def __init__(
-        self, config_name: str | None = None, format: str | None = None, _view: View | None = None, **options: Any
+        self,
+        config_name: str | None = None,
+        format: str | None = None,
+        _view: View | None = None,
+        _streams: bool = False,
+        **options: Any,
     ) -> None:
         settings = {name: options.pop(name) for name in Build.__struct_fields__ if name in options}
         self._view = view = _view or _formatted(_made(config_for(format, config_name), settings), format)
         if view.name not in self.builder_configs:
             self.builder_configs = {view.name: datasets.BuilderConfig(view.name, self.VERSION)}
-        super().__init__(config_name=view.name, **{**options, "hash": view.digest()})
+        # A stream has no cache, and need not wait for its sources to be hashed.
+        super().__init__(config_name=view.name, **{**options, "hash": "stream" if _streams else view.digest()})
 
     def download_and_prepare(self, output_dir: str | Path | None = None, *args: Any, **options: Any) -> None:
         # The base class deletes such a folder, or serves the old rows in it.
@@ -77,8 +83,11 @@ class UltraFeedback(datasets.GeneratorBasedBuilder):
         if self._view.digest() != self.hash:
             raise UserError("a source changed after this builder was made; make a new one")
 
+    # Whole tables go to a stream and to the cache as they are; encoding them again row by row takes far longer.
+    def _get_examples_iterable_for_split(self, split_generator: datasets.SplitGenerator) -> Any:
+        return datasets.iterable_dataset.ArrowExamplesIterable(self._generate_tables, split_generator.gen_kwargs)
+
     def _prepare_split_single(self, gen_kwargs: Any, fpath: str, file_format: str, **rest: Any) -> Any:
-        # Whole tables go to the cache as they are; encoding them again row by row takes far longer.
         write = datasets.ArrowBasedBuilder._prepare_split_single
         return write(self, gen_kwargs, fpath, file_format, rest["max_shard_size"], rest["job_id"])
 
@@ -117,7 +126,7 @@ def load(
         raise UserError(f"{view.name} has no split {unknown[0]!r}; it has {', '.join(view.names)}")
     if built:
         view.names = [name for name in view.names if name in asked]
-    builder = UltraFeedback(_view=view, cache_dir=cache_dir)
+    builder = UltraFeedback(_view=view, _streams=streaming, cache_dir=cache_dir)
     if streaming:
         return builder.as_streaming_dataset(split)
     builder.download_and_prepare()

@@ -259,7 +259,7 @@ class _Handler(BaseHTTPRequestHandler):
 def hub(tmp_path_factory, monkeypatch, private_caches):
     """An empty Hub, at which the clients of this process and of new ones are pointed, with no token or cache."""
     import datasets
-    from huggingface_hub import HfFileSystem, constants, hf_api
+    from huggingface_hub import HfFileSystem, constants, file_download, hf_api
     from huggingface_hub.utils import _http
 
     server, home = Hub(), tmp_path_factory.mktemp("hub")
@@ -278,7 +278,8 @@ def hub(tmp_path_factory, monkeypatch, private_caches):
     places += [(datasets.config, "HF_ENDPOINT"), (datasets.config, "HUB_DATASETS_URL")]
     for owner, name in places:
         monkeypatch.setattr(owner, name, re.sub(r"^\w+://[^/]+", server.url, getattr(owner, name)))
-    monkeypatch.setattr(_http, "time", SimpleNamespace(**{**vars(time), "sleep": lambda seconds: None}))
+    for retrying in (_http, file_download):
+        monkeypatch.setattr(retrying, "time", SimpleNamespace(**{**vars(time), "sleep": lambda seconds: None}))
     HfFileSystem.clear_instance_cache()
     yield server
     server.shutdown()

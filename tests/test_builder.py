@@ -67,7 +67,9 @@ def test_the_builder_gives_the_rows_of_build_whole_and_streaming(cli, sources, t
     for config, described in manifest(out)["configs"].items():
         expected = {split: split_rows(out, config, split) for split in described["splits"]}
         assert listed(prepared(config, **sources, **settings)) == expected
-        assert listed(UltraFeedback(config, **sources, **settings).as_streaming_dataset()) == expected
+        builder = UltraFeedback(config, **sources, **settings)
+        assert listed(builder.as_streaming_dataset()) == expected
+        assert {split: [row for _, row in builder._generate_examples(split)] for split in expected} == expected
 
 
 @pytest.mark.parametrize("config", UPSTREAM_COLUMNS)
