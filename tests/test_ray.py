@@ -175,8 +175,10 @@ def test_the_local_cluster_stays_private_and_shares_the_cache(head, cli, tiny, l
     assert_as_in_one_process(cli, out, "score", *task)
 
 
-@pytest.mark.parametrize("address", ["127.0.0.1:6379", "127.0.0.1", "ray://127.0.0.1:10001", "auto"])
+@pytest.mark.parametrize("address", ["127.0.0.1:6379", "127.0.0.1:8265", "127.0.0.1", "ray://127.0.0.1:10001", "auto"])
 def test_a_wrong_address_gives_one_line(head, tiny, tmp_path, address):
+    web_server = head.start(sys.executable, "tests/gated_hub.py", "127.0.0.1", 8265, tmp_path, "unused")
+    wait_for(web_server.log.read_text)
     source = write_jsonl(tmp_path / "in.jsonl", raw_rows(1))
     command = (*SCORE, source, "--model", tiny("armorm"), "--out", tmp_path / "out.jsonl", "--ray", address)
     assert address in error_line(head.run(*command, status=1))

@@ -16,7 +16,7 @@ from .tree import shared_length
 
 Job = tuple[bytes, Request]
 Results = list[tuple[bytes, Any]]
-# How far a chunk may run over to reach the end of a prompt. A judge asks 52 questions about four responses.
+# How far a chunk may run over to reach the end of a prompt. A judge asks up to 44 questions about four responses.
 _OVERRUN = 64
 
 

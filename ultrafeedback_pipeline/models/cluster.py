@@ -14,7 +14,7 @@ import socket
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -129,7 +129,11 @@ def _check_address(address: str) -> None:
         parts = urlsplit(f"//{address}")
         if not (parts.hostname and parts.port):
             raise ValueError
-        socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+        with socket.create_connection((parts.hostname, parts.port), timeout=10) as peer, suppress(OSError):
+            # A web server, such as Ray's own dashboard, is the likeliest thing to be there instead.
+            peer.sendall(b"GET / HTTP/1.0\r\n\r\n")
+            if peer.recv(5) == b"HTTP/":
+                raise ValueError
     except ValueError:
         raise UserError(f"--ray takes the HOST:PORT that `ray start --head` printed, not {address!r}") from None
     except OSError as error:
