@@ -72,6 +72,8 @@ def evaluate(labels: Labels, settings: Judge, runner: Runner) -> dict[str, Any] 
     if all(outcome.model.unrated == 1 for outcome in outcomes):
         raise UserError(f"{settings.model.name} rated no pair, so there are no figures; {first_error}")
     note = dict(rated.provenance["score" if rewards else "judge"])
+    if not settings.model.base_url:
+        note["dtype"] = settings.model.dtype
     return {
         "labels": {"name": labels.source.name, "revision": labels.source.revision, "left_out": dict(labels.left_out)},
         "model": {**note.pop("models")[0], "kind": "reward model" if rewards else "judge", **note},
