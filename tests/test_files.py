@@ -109,6 +109,13 @@ def test_a_tables_cells_may_hold_turns_as_json(tmp_path):
     assert pairs(saved(tmp_path, "a.csv", text.getvalue())) == [("p", [("a", None), ("[1]", None)])]
 
 
+def test_a_conversation_written_as_one_text_is_split_into_turns(tmp_path):
+    start = "\n\nHuman: Hi\n\nAssistant: Hello\n\nHuman: Why?\n\nAssistant:"
+    path = write_jsonl(tmp_path / "hh.jsonl", [{"chosen": f"{start} So.", "rejected": start}])
+    [row] = Reader(resolve(path)).candidates()
+    assert (row.conversation(), [r.text for r in row.responses]) == (chat("Hi", "Hello", "Why?"), ["So.", ""])
+
+
 GOOD = '{"prompt": "p", "responses": ["a"]}'
 
 

@@ -134,7 +134,7 @@ def test_candidates_are_scored_by_a_local_model(cli, tiny, tmp_path):
         ("max_tokens = 0", "`judge.max_tokens`"),
         ("rubrics_file = 'absent.txt'", "absent.txt"),
         ("[build]\npairs = 'best'", "`build.pairs`"),
-        ("[build]\ndecontaminate = ['absent.jsonl']", "cannot decontaminate"),
+        ("[build]\ndecontaminate = ['absent.jsonl']", "cannot read the benchmark"),
         ("[build]\nraw = 'x'", "would hide"),
         ('rubrics_file = "C:\\Users\\me"', "single quotes"),
     ],
@@ -162,6 +162,7 @@ def test_the_demo_runs_a_real_model_and_everything_loads(cli, tmp_path, monkeypa
     monkeypatch.setattr("ultrafeedback_pipeline.commands.run.BUNDLED", tmp_path)
     printed = cli("demo", "--out", tmp_path / "demo")
     assert "Chosen (" in printed and "weak labels" in printed
+    assert printed.rstrip().count(f"Report: {tmp_path / 'demo.html'}") == 1 and (tmp_path / "demo.html").exists()
     assert "The labels are weak" in (tmp_path / "demo" / "README.md").read_text()
     assert [len(config["splits"]) for config in manifest(tmp_path / "demo")["configs"].values()] == [1, 6, 2]
     assert all(

@@ -63,9 +63,9 @@ class Benchmarks:
                 found = [Item(name, row, text) for row, text in _texts(source, column)]
             except UserError as error:
                 names = "" if re.search(r"[/.]", spec) or spec in NAMED else f"; the names are {', '.join(NAMED)}"
-                raise UserError(f"cannot decontaminate against {spec}: {error}{names}") from error
+                raise UserError(f"cannot read the benchmark {spec}: {error}{names}") from error
             if not found:
-                raise UserError(f"cannot decontaminate against {spec}: it has no text")
+                raise UserError(f"cannot read the benchmark {spec}: it has no text")
             self.sources.setdefault(name, []).append(source)
             self.sizes[name] = self.sizes.get(name, 0) + len(found)
             items += found

@@ -16,7 +16,7 @@ from ..files.sources import CARD, Source
 from ..settings import Build
 from . import upstream
 from .card import render_card
-from .configs import SCORED, SPLITS, Configs, Part
+from .configs import SCORED, SPLITS, Configs, LateColumn, Part
 from .folder import DROPPED, drafting
 from .names import BINARIZED, RAW
 from .tally import Drop, Tally
@@ -24,7 +24,13 @@ from .tally import Drop, Tally
 
 def build(settings: Build, out: Path) -> dict[str, Any]:
     """Write the folder and return its manifest."""
-    configs = Configs(settings)
+    try:
+        return _build(Configs(settings, glance=True), out)
+    except LateColumn:
+        return _build(Configs(settings), out)
+
+
+def _build(configs: Configs, out: Path) -> dict[str, Any]:
     tallies = {kind: Tally() for kind in configs.readers}
     with drafting(out) as draft, ThreadPoolExecutor(1) as pool:
         inputs = {kind: pool.submit(_describe, reader.source) for kind, reader in configs.readers.items()}
@@ -61,7 +67,7 @@ def build(settings: Build, out: Path) -> dict[str, Any]:
         _refuse_empty(described, configs)
         sources = {kind: {**inputs[kind].result(), **tally.summary()} for kind, tally in tallies.items()}
         manifest = {"inputs": sources, "settings": _settings(configs), "configs": described}
-        draft.add(DROPPED, _dropped_file(dropped))
+        draft.add(DROPPED, dropped_file(dropped))
         draft.add(CARD, render_card(manifest).encode())
         return draft.commit(manifest)
 
@@ -115,7 +121,7 @@ def _refuse_empty(described: dict[str, Any], configs: Configs) -> None:
             raise UserError(f"no row of {source} is left ({reasons}){hint}")
 
 
-def _dropped_file(drops: dict[str, list[Drop]]) -> bytes:
+def dropped_file(drops: dict[str, list[Drop]]) -> bytes:
     records = [{"config": config, **drop._asdict()} for config, found in drops.items() for drop in found]
     sink = pa.BufferOutputStream()
     pq.write_table(pa.Table.from_pylist(records, schemas.DROPPED), sink)

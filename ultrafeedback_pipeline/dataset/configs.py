@@ -1,6 +1,7 @@
 """The rows of every config and split, as a stream of tables. `build` and the builder both read it."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple
@@ -37,9 +38,15 @@ class Part(NamedTuple):
     table: pa.Table
 
 
+class LateColumn(UserError):
+    """A raw row has a column that the first rows, from which the schema was taken, do not."""
+
+
 class Configs:
-    def __init__(self, settings: Build, streaming: bool = False) -> None:
-        self.settings, self.streaming = settings, streaming
+    """With `glance`, the columns of `raw` are taken from its first rows, which saves reading it twice."""
+
+    def __init__(self, settings: Build, streaming: bool = False, glance: bool = False) -> None:
+        self.settings, self.streaming, self._glance = settings, streaming, glance
         self._rebuilds_upstream = not (settings.raw or settings.scored)
         specs = (upstream.RAW, upstream.SCORED) if self._rebuilds_upstream else (settings.raw, settings.scored)
         self._specs = {kind: spec for kind, spec in zip((RAW, SCORED), specs, strict=True) if spec}
@@ -82,7 +89,7 @@ class Configs:
     def raw_schema(self) -> pa.Schema:
         reader = self.readers[RAW]
         pinned = reader.source.revision == upstream.REVISIONS[upstream.RAW]
-        used = set() if pinned else reader.optional_columns()
+        used = set() if pinned else reader.optional_columns(self._glance)
         return pa.schema([*schemas.RAW, *(pa.field(n, t) for n, t in schemas.OPTIONAL.items() if n in used)])
 
     def schema(self, config: str) -> pa.Schema:
@@ -112,6 +119,9 @@ class Configs:
             entries = table_entries(table, places, self.rank_by)
             clean = [self._is_clean(entry, tally) for entry in entries]
             if RAW in wanted:
+                for name in schemas.OPTIONAL.keys() - self.raw_schema.names:
+                    if table[name].null_count < len(table):
+                        raise LateColumn(f"`{name}` first appears near {places[0]}, so this source cannot be streamed")
                 raw = table.select(self.raw_schema.names)
                 yield Part(RAW, "train", raw if all(clean) else raw.filter(clean))
             if BINARIZED in wanted:
@@ -168,7 +178,11 @@ class Configs:
 
     def _paired_keys(self, config: str) -> Iterator[int]:
         if config == SCORED:
-            entries = (row_entry(row, self.rank_by) for row in self.readers[SCORED].candidates())
+            # A source that is split already would show no test prompt until all of train had been read.
+            reader = self.readers[SCORED]
+            splits = dict(sorted(reader.source.splits.items(), key=lambda split: not split[0].startswith("test")))
+            rows = replace(reader, source=replace(reader.source, splits=splits)).candidates()
+            entries = (row_entry(row, self.rank_by) for row in rows)
         else:
             tables = self.readers[RAW].raw_tables()
             entries = (entry for table, places in tables for entry in table_entries(table, places, self.rank_by))

@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 
 from ..errors import UserError
 from ..files.sources import CARD
-from .build import _dropped_file as dropped_file
+from .build import dropped_file
 from .card import config_entries, with_header
 from .folder import DROPPED, MANIFEST, drafting, read_manifest
 from .loading import open_built

@@ -69,7 +69,8 @@ class SplitWriter:
                 # As fast as snappy on prose, and a third smaller.
                 compression="zstd",
                 compression_level=1,
-                use_dictionary=False,
+                # Small, so that it serves models and system prompts, and long texts give it up at once.
+                dictionary_pagesize_limit=1 << 16,
                 # The least and greatest of long texts cost time and filter nothing.
                 write_statistics=[c.name for c in tables[0].schema if pa.types.is_floating(c.type)],
                 write_page_index=True,

@@ -1,7 +1,5 @@
 """The published datasets that a build with no source starts from."""
 
-from dataclasses import replace
-
 from ..files.sources import Source, parse_spec, resolve, with_revision
 
 RAW = "openbmb/UltraFeedback"
@@ -20,11 +18,7 @@ def resolve_pinned(spec: str, prefer: str | None = None, streaming: bool = False
     name, revision, _, _ = parse_spec(spec)
     if name in REVISIONS and revision is None:
         spec = with_revision(spec, REVISIONS[name])
-    source = resolve(spec, prefer, streaming)
-    if source.name == SCORED:
-        # Planning the splits reads until it has seen both sides, which train first would make the whole set.
-        return replace(source, splits=dict(sorted(source.splits.items(), key=lambda split: split[0] != "test")))
-    return source
+    return resolve(spec, prefer, streaming)
 
 
 def is_upstream(source: Source) -> bool:

@@ -1,6 +1,7 @@
 """The layouts in which prompts and candidates are found, each turned into a `Row`."""
 
 import json
+import re
 from statistics import fmean
 from typing import Any
 
@@ -11,7 +12,7 @@ from .cells import Cells, items, messages, number, text, unpacked
 
 PROMPT_COLUMNS = ("prompt", "instruction", "question", "query", "problem", "inputs", "input", "text")
 CONVERSATION_COLUMNS = ("messages", "conversations", "conversation", "turns", "data")
-_RESPONSE_LISTS = ("all_generated_responses", "responses", "generations")
+RESPONSE_LISTS = ("all_generated_responses", "responses", "generations")
 
 
 def prompt_row(cells: Cells) -> Row:
@@ -24,9 +25,9 @@ def candidates_row(cells: Cells) -> Row:
         completions = cells.items("completions") or []
         row.responses = [_completion(Cells(c or {}, f"completions[{i}].")) for i, c in enumerate(completions)]
         row.models = cells.texts("models")
-    elif cells.find(*_RESPONSE_LISTS):
+    elif cells.find(*RESPONSE_LISTS):
         row = prompt_row(cells)
-        row.responses = [Response(response) for response in cells.texts(*_RESPONSE_LISTS) or []]
+        row.responses = [Response(response) for response in cells.texts(*RESPONSE_LISTS) or []]
         _spread(row, cells, "reward", "all_rm_scores", "scores", "ratings")
         _spread(row, cells, "model", "models")
     elif cells.find("chosen", "rejected"):
@@ -34,7 +35,7 @@ def candidates_row(cells: Cells) -> Row:
     elif cells.find("generated_text", "response"):
         row = prompt_row(cells)
         row.responses = [Response(cells.text("generated_text", "response"), model=cells.text("model"))]
-    elif cells.column("completions", "chosen", "generated_text", "response", *_RESPONSE_LISTS):
+    elif cells.column("completions", "chosen", "generated_text", "response", *RESPONSE_LISTS):
         row = prompt_row(cells)
     else:
         raise _lacks(cells, "responses", "`completions`, `all_generated_responses`, or `chosen` and `rejected`")
@@ -114,6 +115,10 @@ def _pair(cells: Cells) -> Row:
 def _side(cells: Cells, side: str) -> tuple[list[Message], str | None]:
     """One side of a pair: the turns before its response, if it has them, and the response."""
     value = cells.values.get(side)
+    if isinstance(value, str) and value.lstrip().startswith("Human: ") and not cells.column(*PROMPT_COLUMNS):
+        # Anthropic's hh-rlhf writes the whole conversation as one text.
+        _, *parts = re.split(r"\n\n(Human|Assistant): ?", "\n\n" + value.lstrip())
+        value = [turn(role, content) for role, content in zip(parts[::2], parts[1::2], strict=True)]
     if not (isinstance(value, list | dict) or _holds_turns(value)):
         return [], text(value, side)
     turns = messages(value, side)

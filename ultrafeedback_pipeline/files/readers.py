@@ -44,14 +44,14 @@ class Reader:
         """Tables in `RAW_STAGE`, each with the places of its rows."""
         return ahead(self._raw_table, self.blocks())
 
-    def optional_columns(self) -> set[str]:
-        """Which of `id` and `history` some raw row has."""
+    def optional_columns(self, glance: bool = False) -> set[str]:
+        """Which of `id` and `history` some raw row has. A `glance`, like a stream, sees only the first rows."""
         found: set[str] = set()
         for block in self.blocks():
             if block.first == 1 or any(block.may_have(name) for name in OPTIONAL.keys() - found):
                 table, _ = self._raw_table(block)
                 found |= {name for name in OPTIONAL if table[name].null_count < len(table)}
-            if block.file.revision and block.file.streaming:
+            if glance or (block.file.revision and block.file.streaming):
                 break
         return found
 

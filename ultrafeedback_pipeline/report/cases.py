@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from ..dataset.ranking import score_of
 from ..errors import UserError
 from ..files.cells import Cells
-from ..files.layouts import candidates_row
+from ..files.layouts import RESPONSE_LISTS, candidates_row
 from ..files.readers import Reader
 from ..files.sources import Source
 from ..records import ASPECTS, Response, Row
@@ -130,7 +130,7 @@ def _case(cells: Cells) -> Case:
     case = Case(row, row.source, stated=cells.find("chosen", "rejected") is not None)
     if not case.stated:
         return case
-    if not cells.find("completions", "all_generated_responses", "responses", "generations"):
+    if not cells.find("completions", *RESPONSE_LISTS):
         case.pairs = [(0, 1)]
         return case
     # SimPO's layout has a pair beside all the responses, and it need not be the pair that the scores give.
