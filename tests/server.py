@@ -25,7 +25,7 @@ def verdict(response):
 
 def completion(content, finish_reason="stop", **extra):
     message = {"role": "assistant", "content": content}
-    usage = {"prompt_tokens": 1000, "completion_tokens": 100}
+    usage = {"prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 1100}
     return web.json_response(
         {"choices": [{"message": message, "finish_reason": finish_reason, **extra}], "usage": usage}
     )

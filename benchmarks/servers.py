@@ -1,0 +1,101 @@
+"""`judge` beside curator and distilabel, on one loopback server whose replies take 200 ms on average.
+
+Rates run from the first request to the last reply, so they leave out each tool's start-up.
+"""
+
+import json
+import math
+import random
+import sys
+import tempfile
+import time
+from itertools import pairwise
+from pathlib import Path
+
+from data import parser, real_rows
+from process import ROOT, measure
+
+from ultrafeedback_pipeline.models.tree import shared_length
+
+sys.path.insert(0, str(ROOT / "tests"))
+from server import Server, completion, error
+
+SPREAD = 0.8
+LATENCIES = {
+    "fixed": lambda rng: 0.2,
+    "log-normal": lambda rng: rng.lognormvariate(math.log(0.2) - SPREAD**2 / 2, SPREAD),
+}
+DISTILABEL_REPLY = "\n\n".join(["Type: 1\nRationale: Clear.\nRating: 4\nRationale: Good."] * 4)
+
+
+def write_candidates(pairs, count, path):
+    rows = real_rows(pairs, count, 4)
+    path.write_text("".join(json.dumps({"prompt": prompt, "responses": texts}) + "\n" for prompt, texts in rows))
+    return path
+
+
+def uncached_characters(calls):
+    """What is left of each request after its longest common prefix with any other."""
+    texts = sorted([ord(c) for message in call.body["messages"] for c in message["content"]] for call in calls)
+    return sum(len(text) - shared_length(before, text) for before, text in pairwise([[], *texts]))
+
+
+def judge(source, url, concurrency, scratch):
+    options = ["--model", "m", "--base-url", url, "--concurrency", concurrency, "--out", f"{scratch}/out.parquet"]
+    return measure("create_dataset.py", "judge", source, *options, XDG_CACHE_HOME=scratch)
+
+
+def race(args, latency, tool, source, scratch):
+    rng, replied = random.Random(0), []
+
+    def reply(call):
+        if not call.body["messages"]:
+            return error(400)  # curator's probe for rate limits
+        replied.append((call, time.monotonic()))
+        return completion(DISTILABEL_REPLY) if call.response is None else None
+
+    with Server(keep=False) as server:
+        server.delay, server.fault = lambda call: LATENCIES[latency](rng), reply
+        if tool == "ours":
+            wall, _ = judge(source, server.url, args.concurrency, scratch)
+        else:
+            script = ROOT / "benchmarks" / "peers" / f"with_{tool}.py"
+            env = {"python": getattr(args, tool), "CURATOR_CACHE_DIR": scratch, "HF_HUB_OFFLINE": 1}
+            wall, _ = measure(script, source, server.url, args.concurrency, **env)
+    calls = [call for call, _ in replied]
+    seconds = replied[-1][1] - min(call.at for call in calls)
+    print(
+        f"{latency:<11}{tool:<11}{len(calls) / seconds:6.0f} requests/s {args.prompts / seconds:6.1f} prompts/s "
+        f"{wall:5.1f} s in all {uncached_characters(calls) / args.prompts:7.0f} uncached characters a prompt",
+        flush=True,
+    )
+
+
+def scale(args):
+    for count in (6_000, 64_000):
+        with tempfile.TemporaryDirectory() as scratch, Server(keep=False) as server:
+            source = write_candidates(args.pairs, count, Path(scratch, "in.jsonl"))
+            for run in ("first", "cached"):
+                seconds, memory = judge(source, server.url, args.concurrency, scratch)
+                print(f"{count:,} prompts, {run} run: {seconds:.1f} s, {memory:.0f} MB, {server.count:,} calls so far")
+
+
+def main():
+    options = parser(__doc__)
+    options.add_argument("--curator", metavar="PYTHON", help="has bespokelabs-curator")
+    options.add_argument("--distilabel", metavar="PYTHON", help="has distilabel, openai and requests")
+    options.add_argument("--prompts", type=int, default=1000)
+    options.add_argument("--concurrency", type=int, default=512, help="for every tool")
+    options.add_argument("--scale", action="store_true", help="instead: memory and cached re-runs, with no latency")
+    args = options.parse_args()
+    if args.scale:
+        return scale(args)
+    for latency in LATENCIES:
+        for tool in ("ours", *(peer for peer in ("curator", "distilabel") if getattr(args, peer))):
+            with tempfile.TemporaryDirectory() as scratch:
+                source = write_candidates(args.pairs, args.prompts, Path(scratch, "in.jsonl"))
+                race(args, latency, tool, source, scratch)
+
+
+if __name__ == "__main__":
+    main()
