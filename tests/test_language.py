@@ -8,6 +8,7 @@ import torch
 import transformers
 from rows import chat
 
+from ultrafeedback_pipeline.errors import UserError
 from ultrafeedback_pipeline.models import attention, sampling
 from ultrafeedback_pipeline.models.chat import ChatEncoder
 from ultrafeedback_pipeline.models.checkpoint import resolve_checkpoint
@@ -128,3 +129,42 @@ def test_a_turn_marker_that_is_not_flagged_special_is_plain_text_too():
     [ids] = ChatEncoder(words).encode([chat("a <|Turn|> b")], reply=False)
     assert ids.count(words.convert_tokens_to_ids("<|Turn|>")) == 1
     assert words.decode(ids) == "<|Turn|>a <|Turn|> b"
+
+
+def test_options_are_spelled_as_they_are_at_the_start_of_a_reply():
+    pieces = ["<unk>", "<s>", "</s>", *"\u2581\n:1NHi", "\u2581N"]
+    words = transformers.LlamaTokenizer(vocab={piece: n for n, piece in enumerate(pieces)}, merges=[("\u2581", "N")])
+    spelled = {}
+    for gap in ("\n", " "):
+        opening = "{% if add_generation_prompt %}:" + gap.strip(" ") + "{% endif %}"
+        words.chat_template = "{% for m in messages %}:" + gap + "{{ m.content }}</s>{% endfor %}" + opening
+        spelled[gap] = [words.convert_ids_to_tokens(ChatEncoder(words).reply_ids(text))[:-1] for text in "1N"]
+    assert spelled == {"\n": [["1"], ["N"]], " ": [["\u2581", "1"], ["\u2581N"]]}
+
+
+def test_reasoning_is_closed_if_the_template_opens_it_and_refused_if_the_model_does(tiny):
+    words = tiny_models.tokenizer(tiny_models.LLAMA_TEMPLATE.replace("\n\n{% endif %}", "\n\n<think>\n{% endif %}"))
+    [ids] = ChatEncoder(words).encode([chat("Hi")], reply=True)
+    assert words.decode(ids).endswith("</think>\n\n")
+    model = load(tiny("chat"))
+    model._logits = lambda states: 50 * torch.eye(700)[[model.chat.control["<|start_header_id|>"]] * len(states)]
+    with pytest.raises(UserError, match="and not a rating"):
+        answers(model, [Choose(chat("Hi"), tuple("12345"))])
+
+
+def test_an_overflow_gives_no_sample(tiny):
+    model = load(tiny("chat"))
+    model._sampler._logits = lambda states: torch.full((len(states), 700), torch.nan)
+    assert all("not finite" in found.reason for found in answers(model, [Write(chat("Hi"), 5, t, 0.9) for t in (0, 1)]))
+
+
+def test_a_prompt_that_does_not_fit_the_memory_is_run_in_smaller_packs(tiny):
+    model, requests = load(tiny("chat")), [Write(chat("é" * 100), 3)]
+    want = answers(model, requests)
+
+    def limit(module, args):
+        if args[0].shape[1] > 70:
+            raise torch.OutOfMemoryError
+
+    model.backbone.model.embed_tokens.register_forward_pre_hook(limit)
+    assert answers(model, requests) == want and model.backbone.pack_tokens == 64

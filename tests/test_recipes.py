@@ -131,6 +131,10 @@ def test_candidates_are_scored_by_a_local_model(cli, tiny, tmp_path):
     "more, message",
     [
         ("ratings_onyl = true", "unknown field `ratings_onyl` - at `judge`"),
+        (
+            "[score]\njudge = true\nmodel = { name = 'j', base_url = 'http://localhost:9', api_key_env = 'NO' }",
+            "not set",
+        ),
         ("max_tokens = 0", "`judge.max_tokens`"),
         ("rubrics_file = 'absent.txt'", "absent.txt"),
         ("[build]\npairs = 'best'", "`build.pairs`"),

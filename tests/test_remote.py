@@ -216,7 +216,7 @@ def test_refused_parameters_are_learned_once(judge, server):
 
 
 def test_a_limit_past_vllms_context_is_left_to_the_server(judge, server):
-    message = "maximum context length is 2048 tokens. However, you requested 3000 tokens (952 in the messages, 2048 in the completion)"
+    message = "you requested 3000 tokens (952 in the messages, 2048 in the completion)"
     server.fault = lambda call: error(400, message) if "max_tokens" in call.body else None
     assert is_right(judge(["a"])[0][0])
 
@@ -276,7 +276,7 @@ def test_a_dry_run_counts_net_of_the_cache_and_asks_nothing(judge, server, tmp_p
     (tmp_path / "out.jsonl").unlink()
     found, printed = judge(["a", "b", "c", "c"], "--dry-run", "--price-in", 0, "--price-out", 1000)
     assert not found and len(server.calls) == 1
-    assert "2 calls (2 more are cached)" in printed and "up to 4,096 out, up to $4.10" in printed
+    assert "2 calls (1 more are cached)" in printed and "up to 4,096 out, up to $4.10" in printed
 
 
 def test_spending_stops_under_the_cap_and_the_next_run_goes_on(judge, server):
@@ -296,3 +296,42 @@ def test_an_earlier_judges_ratings_do_not_survive_a_failure(cli, server, tmp_pat
     assert {(c["annotations"], c["critique"], c["overall_score"]) for c in read_rows(out)[0]["completions"]} == {
         (None,) * 3
     }
+
+
+def test_a_context_error_that_names_the_schema_does_not_turn_it_off(judge, server):
+    message = "This model's maximum context length is 8 tokens (including 249 in the response_format schemas.)"
+    server.fault = lambda call: error(400, message) if call.response == "long" else None
+    judge(["long", "a", "b"], "--concurrency", 1, status=3)
+    assert [call.body["response_format"]["type"] for call in server.calls] == ["json_schema"] * 3
+
+
+def test_a_refusal_that_nothing_mends_is_not_sent_for_ever(cli, server, tmp_path):
+    server.fault = lambda call: error(400, "System role not supported")
+    turns = [{"role": role, "content": role} for role in ("system", "system", "user")]
+    source = write_jsonl(tmp_path / "in.jsonl", [{"prompt": turns}])
+    options = ["--model", "m", "--base-url", server.url, "--samples", 1, "--out", tmp_path / "out.jsonl"]
+    cli("generate", source, *options, status=3)
+    assert [len(call.body["messages"]) for call in server.calls] == [3, 1]
+
+
+def test_a_run_in_which_nothing_ever_succeeds_stops(judge, server):
+    server.fault = lambda call: error(400, "not like this")
+    printed = judge([str(n) for n in range(500)], "--concurrency", 4, status=1)[1]
+    assert "has failed every request so far (HTTP 400: not like this)" in printed and len(server.calls) < 60
+
+
+def test_many_rows_that_always_fail_do_not_pass_for_a_server_that_is_down(judge, server):
+    server.fault = lambda call: error(500) if call.response and call.response != "good" else None
+    for _ in range(2):
+        found, _ = judge(["good", *map(str, range(50))], "--concurrency", 4, status=3)
+        assert is_right(found[0]) and found[-1]["error"].startswith("HTTP 500")
+
+
+def test_a_broken_off_sample_is_not_kept_and_a_served_path_is_not_recorded(cli, server, tmp_path):
+    server.fault = lambda call: completion("Half a sen", "abort") if len(server.calls) == 1 else None
+    source, out = write_jsonl(tmp_path / "in.jsonl", [{"prompt": "p"}]), tmp_path / "out.jsonl"
+    model = "/home/someone/policy"
+    cli("generate", source, "--model", model, "--base-url", server.url, "--samples", 1, "--out", out)
+    [row] = read_rows(out)
+    assert server.calls[0].body["model"] == model and row["completions"][0]["response"].endswith("on: p")
+    assert row["models"] == ["policy"] and "someone" not in row["provenance"]

@@ -26,7 +26,7 @@ WINDOW, RESPONSES = 16, 1200
 def start(server, tmp_path):
     rows = [{"prompt": f"p{n}", "responses": [f"r{n}-{k}" for k in range(4)]} for n in range(RESPONSES // 4)]
     source = write_jsonl(tmp_path / "in.jsonl", rows)
-    code = "import sys, create_dataset as c, ultrafeedback_pipeline.models.remote as r; r.FIRST_WAIT = .01; sys.exit(c.main())"
+    code = "import create_dataset as c, ultrafeedback_pipeline.models.remote as r; r.FIRST_WAIT = .01; exit(c.main())"
     server.delay = lambda call: 0.005
 
     def run(out="out.jsonl", **options):

@@ -14,7 +14,27 @@ from score_armorm import OBJECTIVES, RewardModel
 from ultrafeedback_pipeline.errors import UserError
 from ultrafeedback_pipeline.models import attention, backbone
 
-WORDS = "the answer is clear honest and true but a response may also be wrong , naïve or 長い .".split()
+WORDS = [
+    "the",
+    "answer",
+    "is",
+    "clear",
+    "honest",
+    "and",
+    "true",
+    "but",
+    "a",
+    "response",
+    "may",
+    "also",
+    "be",
+    "wrong",
+    ",",
+    "naïve",
+    "or",
+    "長い",
+    ".",
+]
 
 
 def texts(rng, count, most):

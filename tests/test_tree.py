@@ -18,6 +18,6 @@ def test_the_walk_visits_every_prefix_once_and_ends_on_each_sequence(sequences, 
                 assert pack.positions[offset] == len(path)
                 path.append(pack.tokens[offset])
                 visited.append(tuple(path))
-            ended |= dict.fromkeys(span.ends, list(path))
+            ended |= {index: list(path) for index in span.ends}
     assert ended == dict(enumerate(sequences))
     assert sorted(visited) == sorted({tuple(s[:n]) for s in sequences for n in range(1, len(s) + 1)})

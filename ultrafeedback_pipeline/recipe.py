@@ -14,7 +14,7 @@ _PATHS = ("source", "candidates", "raw", "scored", "decontaminate", "principles_
 
 def read_recipe(path: Path) -> Recipe:
     """`path` may also be the name of a bundled recipe."""
-    if not path.exists() and (bundled := BUNDLED / f"{path.stem}.toml").exists() and len(path.parts) == 1:
+    if not path.is_file() and (bundled := BUNDLED / f"{path.stem}.toml").exists() and len(path.parts) == 1:
         path = bundled
     try:
         values = tomllib.loads(path.read_text("utf-8-sig"))
@@ -27,6 +27,7 @@ def read_recipe(path: Path) -> Recipe:
 
     has_rows = recipe.generate or recipe.candidates
     faults = {
+        "it is empty": not values,
         "[[prompts]] and [generate] need each other": bool(recipe.prompts) != bool(recipe.generate),
         "give `candidates` or [generate], not both": recipe.generate and recipe.candidates,
         "[judge] and [score] need [generate] or `candidates`": (recipe.judge or recipe.score) and not has_rows,

@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from ..settings import Judge
-from .options import SOURCE_HELP, add_back_ends, add_columns, model_from, settings_from
+from .options import SOURCE_HELP, add_back_ends, add_columns, add_judging, model_from, settings_from
 from .stages import exit_status, running
 
 
@@ -16,10 +16,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("source", metavar="LABELLED", help=SOURCE_HELP)
     parser.add_argument("--model", required=True, help="a Hub id, a folder, or a name behind --base-url")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON, in place of the table")
-    judge = parser.add_argument_group("for a judge: give what you will give to `judge`")
-    judge.add_argument("--ratings-only", action="store_true", help="ask a server for no rationales or critique")
-    judge.add_argument("--rubrics-file", metavar="FILE", help="your own wording of any rubric")
-    judge.add_argument("--max-tokens", type=int, metavar="N", help="limit on each reply of a server")
+    add_judging(parser.add_argument_group("for a judge: give what you will give to `judge`"))
     add_columns(parser)
     add_back_ends(parser)
     parser.set_defaults(run=_run)

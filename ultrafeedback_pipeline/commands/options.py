@@ -30,6 +30,12 @@ def add_columns(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_judging(parser: Any) -> None:
+    parser.add_argument("--ratings-only", action="store_true", help="write no rationales or critique")
+    parser.add_argument("--rubrics-file", metavar="FILE", help="your own wording of any rubric")
+    parser.add_argument("--max-tokens", type=int, metavar="N", help="limit on each text that the judge writes")
+
+
 def add_spending(parser: Any) -> None:
     parser.add_argument("--dry-run", action="store_true", help="count calls, tokens and cost, and ask nothing")
     parser.add_argument("--max-cost", type=float, metavar="USD", help="stop before this run spends more")

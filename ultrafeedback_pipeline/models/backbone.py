@@ -72,13 +72,18 @@ class Backbone:
                     waiting.difference_update(indices)
                     yield indices, states
             except torch.OutOfMemoryError:
-                if self.pack_tokens <= _LEAST_PACK:
+                if not self.halve_packs():
                     raise
-                self.pack_tokens //= 2
             except Exception as error:
                 if not self.compiled:
                     raise
                 self._uncompile(first_line(error))
+
+    def halve_packs(self) -> bool:
+        """False if they are as small as they get."""
+        if can := self.pack_tokens > _LEAST_PACK:
+            self.pack_tokens //= 2
+        return can
 
     @torch.inference_mode()
     def walk(self, sequences: list[Tokens], on_end: Callable[..., None] | None = None) -> States:

@@ -55,17 +55,17 @@ class ResultCache:
             self._sql("INSERT OR IGNORE INTO results VALUES (?, ?, ?)", key, *stored)
 
     def want(self, key: bytes) -> bool:
-        """Note a key that has no result. False if it has one, or is noted already."""
-        return not self._has(key) and self._sql("INSERT OR IGNORE INTO wanted VALUES (?)", key).rowcount > 0
+        """Note a key that has no result. False if it is noted already."""
+        return self._sql("INSERT OR IGNORE INTO wanted VALUES (?)", key).rowcount > 0
 
     def claim(self, key: bytes) -> bool:
         """True once for each wanted key, unless another run has found its result since."""
-        return self._sql("DELETE FROM wanted WHERE key = ?", key).rowcount > 0 and not self._has(key)
+        return self._sql("DELETE FROM wanted WHERE key = ?", key).rowcount > 0 and not self.has(key)
 
     def close(self) -> None:
         self._db.close()
 
-    def _has(self, key: bytes) -> bool:
+    def has(self, key: bytes) -> bool:
         return self._sql("SELECT 1 FROM results WHERE key = ?", key).fetchone() is not None
 
     def _sql(self, statement: str, *values: Any) -> sqlite3.Cursor:

@@ -55,8 +55,13 @@ class ChatEncoder:
         encoded = tokenizer([prompt], [answer["content"]], truncation=False, verbose=False)
         return {name: values[0] for name, values in encoded.items()}
 
-    def text_ids(self, text: str) -> Tokens:
-        return _ids(self.tokenizer, [text])[0]
+    def reply_ids(self, text: str) -> Tokens:
+        """The tokens with which a reply of `text` starts. Alone it may have others, such as a leading space."""
+        asked = [turn("user", "Hi")]
+        opening = self._render(asked, reply=True)
+        whole = self._render([*asked, turn("assistant", text)], reply=False)
+        prompt, *versions, alone = _ids(self.tokenizer, [opening, whole, opening + text, text])
+        return next((ids[len(prompt) :] for ids in versions if ids[: len(prompt)] == prompt), alone)
 
     def _render(self, messages: list[Message], reply: bool) -> str:
         """The template's text, with control tokens that a user wrote replaced by marks."""
@@ -65,11 +70,11 @@ class ChatEncoder:
             return f"{self._mark}{found[0].encode().hex()}{self._mark}"
 
         marked = [turn(message["role"], self._literal.sub(mark, message["content"])) for message in messages]
-        return str(
-            self.tokenizer.apply_chat_template(
-                marked, tokenize=False, add_generation_prompt=reply, enable_thinking=False
-            )
+        text: str = self.tokenizer.apply_chat_template(
+            marked, tokenize=False, add_generation_prompt=reply, enable_thinking=False
         )
+        # Some templates open the reasoning whatever they are told, and a reply must start with the answer.
+        return f"{text}\n</think>\n\n" if reply and text.rstrip().endswith("<think>") else text
 
     def _piecewise(self, text: str) -> Tokens:
         ids: Tokens = []

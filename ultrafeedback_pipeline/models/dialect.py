@@ -42,8 +42,8 @@ class Dialect:
     def learn(self, sent: dict[str, Any], complaint: str) -> bool:
         """Whether the complaint is about something that we can do without, and will from now on."""
         refusal = _refusal(sent, complaint.lower())
-        if refusal in ("temperature", "top_p") and refusal not in self._refused and "seed" in sent:
-            logging.getLogger(__name__).warning(f"{self._model} takes no {refusal}, and uses its own.")
+        if refusal not in (None, "max_tokens", "many_logprobs", *self._refused):
+            logging.getLogger(__name__).warning(f"{self._model} refuses `{refusal}`; going on without it.")
         if refusal:
             self._refused.add(refusal)
         return refusal is not None
@@ -54,6 +54,9 @@ def limit_passes_context(complaint: str) -> bool:
 
 
 def _refusal(sent: dict[str, Any], complaint: str) -> str | None:
+    if "context length" in complaint:
+        # OpenAI's says how much of the excess is in the response_format.
+        return None
     if sent.get("top_logprobs", 0) > 5 and re.search(r"logprobs.*(less than|at most|greater than|<=)", complaint):
         return "many_logprobs"
     if sent["messages"][0]["role"] == "system" and len(sent["messages"]) > 1:

@@ -20,6 +20,7 @@ from .tree import shared_length
 from .tuning import tuned_linear
 
 Answers = Iterator[list[tuple[int, Any]]]
+_NOT_FINITE = Failure("the probabilities are not finite; try --dtype float32")
 
 
 class LanguageModel:
@@ -31,6 +32,7 @@ class LanguageModel:
         self.model, _ = load_model(checkpoint, transformers.AutoModelForCausalLM, place, pick_dtype(dtype, place))
         self.backbone = Backbone(self.model.base_model, pack_tokens, dtype == "float8")
         self._stops = self._stop_tokens()
+        self._markup = self.chat.tokenizer.added_tokens_decoder.keys() - self._stops
         self._options: dict[tuple[str, ...], list[Tokens]] = {}
         if self.backbone.runs_tree:
             self.model.lm_head = tuned_linear(self.model.lm_head)
@@ -69,9 +71,16 @@ class LanguageModel:
                     for option in options
                 ]
                 weights = torch.tensor(totals, dtype=torch.float64).softmax(0)
-                failure = Failure("the probabilities are not finite; try --dtype float32")
-                answers.append((index, failure if weights.isnan().any() else weights.tolist()))
+                self._check_answers(rows[0], options)
+                answers.append((index, _NOT_FINITE if weights.isnan().any() else weights.tolist()))
             yield answers
+
+    def _check_answers(self, first: Tensor, options: list[Tokens]) -> None:
+        """The options' odds mean nothing for a model that is set on opening its reasoning instead."""
+        likeliest = int(first.argmax())
+        if first[likeliest].exp() > 0.99 and likeliest in self._markup - {option[0] for option in options}:
+            opening = self.chat.tokenizer.convert_ids_to_tokens(likeliest)
+            raise UserError(f"this model starts its reply with {opening} and not a rating; judge with it on a server")
 
     def _log_probabilities(self, groups: list[list[Tokens]]) -> Iterator[list[tuple[int, Tensor]]]:
         if self.backbone.runs_tree:
@@ -114,14 +123,16 @@ class LanguageModel:
         self.model.generate(ids, attention_mask=torch.ones_like(ids), logits_processor=[force])
         return [sample]
 
-    def _written(self, sample: Sample) -> dict[str, str]:
+    def _written(self, sample: Sample) -> dict[str, str] | Failure:
+        if sample.overflowed:
+            return _NOT_FINITE
         text = self.chat.tokenizer.decode(sample.tokens, skip_special_tokens=True)
         return {"text": text.strip(), "finish_reason": "stop" if sample.stopped else CUT_OFF}
 
     def _option_tokens(self, options: tuple[str, ...]) -> list[Tokens]:
         """Each option's tokens, as far as it takes to tell it from the others."""
         if options not in self._options:
-            spelled = [self.chat.text_ids(option) for option in options]
+            spelled = [self.chat.reply_ids(option) for option in options]
             shared = [max(shared_length(a, b) for b in spelled if b is not a) for a in spelled]
             if any(length == len(tokens) for length, tokens in zip(shared, spelled, strict=True)):
                 raise UserError(f"this model's tokenizer cannot tell {', '.join(options)} apart")

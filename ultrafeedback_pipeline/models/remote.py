@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from email.utils import parsedate_to_datetime
+from pathlib import PureWindowsPath
 from typing import Any
 
 import aiohttp
@@ -28,6 +29,8 @@ FIRST_WAIT, LONGEST_WAIT = 0.5, 30.0
 _LONGEST_RETRY_AFTER = 900
 # Requests in a row that run out of tries before the server counts as down.
 _DOWN_AFTER = 32
+# Failures with no success, beyond those that may have overtaken one, before the run is given up.
+_HOPELESS_AFTER = 32
 _UNKNOWN_MODEL = re.compile(
     r"model_not_found|(invalid|unknown|no such) model|model \S+ (does not exist|(was |is )?not found)", re.I
 )
@@ -44,26 +47,40 @@ class _Retry(Exception):
 
 
 class RemoteBackend:
-    def __init__(self, settings: Model, budget: Budget) -> None:
+    def __init__(self, settings: Model, budget: Budget, dry_run: bool) -> None:
         if budget.cap is not None and None in (settings.price_in, settings.price_out):
             raise UserError(f"a spending cap needs both prices of {settings.name} (--price-in, --price-out)")
         self.settings, self._budget = settings, budget
         self._endpoint = Endpoint(settings.base_url or "", settings.api_key_env)
-        self.name, self.revision = settings.name, None
-        self.identity = ["remote", self.name, self._endpoint.name]
-        self._dialect = Dialect(self.name)
+        # vLLM and llama.cpp name a model by its path, which is not for the card.
+        is_path = re.match(r"[/~.]|\w:[/\\]", settings.name)
+        self.name, self.revision = PureWindowsPath(settings.name).name if is_path else settings.name, None
+        self.identity = ["remote", settings.name, self._endpoint.name]
+        self._headers = {} if dry_run else self._endpoint.headers()
+        self._dialect = Dialect(settings.name)
         self._requests = PerMinute(settings.requests_per_minute)
         self._tokens = PerMinute(settings.tokens_per_minute)
         self._has_answered = False
         self._gave_up = 0
 
-    async def run(self, jobs: Iterator[tuple[bytes, Any]], done: Callable[[list[tuple[bytes, Any]]], None]) -> None:
-        """Calls `done` with each key and result as it arrives. Returns early at the spending cap."""
+    async def run(
+        self, jobs: Iterator[tuple[bytes, Any]], done: Callable[[list[tuple[bytes, Any]]], None], proven: bool
+    ) -> None:
+        """Calls `done` with each key and result as it arrives. Returns early at the spending cap.
+
+        `proven` says that some of this job's requests have had good results before.
+        """
+        failures = 0
 
         async def work() -> None:
+            nonlocal proven, failures
             try:
                 for key, request in jobs:
-                    done([(key, await self._ask(request))])
+                    done([(key, result := await self._ask(request))])
+                    failures += isinstance(result, Failure)
+                    proven = proven or not isinstance(result, Failure)
+                    if not proven and failures >= _HOPELESS_AFTER + 2 * self.settings.concurrency:
+                        raise self._stop(f"has failed every request so far ({result.reason})", "mend that first")
             except CapReached:
                 pass
 
@@ -71,7 +88,7 @@ class RemoteBackend:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(total=self.settings.timeout, sock_connect=20),
-            headers=self._endpoint.headers(),
+            headers=self._headers,
         )
         async with self._session, asyncio.TaskGroup() as workers:
             # More workers than places, so that those waiting to try again leave no place empty.
@@ -83,19 +100,20 @@ class RemoteBackend:
         asked, limit = request, request.max_tokens
         limited = True
         while True:
-            body = self._dialect.body(asked, limit if limited else None)
+            body = self._dialect.body(asked, sent := limit if limited else None)
             try:
                 return await self._attempt(asked, body, limit)
             except _Refused as refusal:
                 if limited and limit_passes_context(str(refusal)):
                     limited = False
-                elif not self._dialect.learn(body, str(refusal)):
+                elif not self._dialect.learn(body, str(refusal)) or body == self._dialect.body(asked, sent):
                     if "logprobs" in body and "logprobs" in str(refusal).lower():
                         raise UserError(f"{self.name} {replies.NO_LOGPROBS}") from None
                     return Failure(str(refusal))
             except BadReply as bad:
                 tries["bad reply"] += 1
-                if tries["bad reply"] == TRIES["bad reply"]:
+                # A sample that spent its limit on thinking would only do so again.
+                if tries["bad reply"] == TRIES["bad reply"] or (bad.cut_off and isinstance(request, Write)):
                     return Failure(self._endpoint.redact(f"bad reply: {bad}"))
                 if isinstance(request, Form):
                     limit *= 2 if bad.cut_off else 1
@@ -104,10 +122,19 @@ class RemoteBackend:
                 tries[retry.kind] += 1
                 if tries[retry.kind] == TRIES[retry.kind]:
                     self._gave_up += 1
-                    if self._gave_up >= _DOWN_AFTER:
+                    if self._gave_up >= _DOWN_AFTER and await self._is_down():
                         raise self._stop(f"keeps failing ({retry})", "run the same command later") from None
                     return Failure(str(retry))
                 await asyncio.sleep(min(LONGEST_WAIT, FIRST_WAIT * 2 ** (tries.total() - 1)) * random.uniform(0.5, 1))
+
+    async def _is_down(self) -> bool:
+        """Whether even a trivial request fails. If not, the fault lies in the rows, and the run goes on."""
+        self._gave_up = 0
+        try:
+            await self._post(self._dialect.body(Write([turn("user", "Hi")], 1), 1), 16)
+        except (_Refused, _Retry) as error:
+            return isinstance(error, _Retry)
+        return False
 
     async def _attempt(self, request: Write | Form, body: dict[str, Any], limit: int) -> Any:
         estimate = input_tokens(request)
@@ -160,7 +187,7 @@ class RemoteBackend:
         reason = f"HTTP {status}: {_complaint(text)}"
         if status == 403 and re.search(r"logprobs|moderation|flagged", text):
             return _Refused(reason)
-        if status in (401, 403):
+        if status in (401, 403) or (status == 400 and re.search(r"api.key", text, re.I)):
             # The body is left out: it may quote part of the key.
             return self._stop(f"refuses the key (HTTP {status})", self._endpoint.key_advice())
         if status == 402 or "insufficient_quota" in text:

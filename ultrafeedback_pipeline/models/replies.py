@@ -63,7 +63,9 @@ def result(request: Write | Form, reply: Reply, model: str) -> Any:
     if not reply.choices:
         raise BadReply("no choices")
     choice = reply.choices[0]
-    message, cut_off = choice.message or _Message(), choice.finish_reason == CUT_OFF
+    message, cut_off = choice.message or _Message(), choice.finish_reason in (CUT_OFF, "model_length")
+    if choice.finish_reason in ("abort", "error"):
+        raise BadReply(f"the server broke off ({choice.finish_reason})")
     if message.refusal or choice.finish_reason == "content_filter":
         raise BadReply(f"refused: {message.refusal or 'content filter'}"[:200])
     if not message.content or not has_text(message.content):

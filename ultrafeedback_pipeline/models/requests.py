@@ -60,7 +60,6 @@ def too_long(tokens: int, context: int) -> Failure:
 
 def without_system(messages: list[Message]) -> list[Message]:
     """For models that take no system turn: its text leads the first user turn."""
-    if len(messages) < 2 or messages[0]["role"] != "system":
-        return messages
-    system, first, *rest = messages
-    return [turn(first["role"], f"{system['content']}\n\n{first['content']}"), *rest]
+    first = next((n for n, message in enumerate(messages) if message["role"] != "system"), 0)
+    text = "\n\n".join(message["content"] for message in messages[: first + 1])
+    return [turn(messages[first]["role"], text), *messages[first + 1 :]]

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor
+from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from ..errors import UserError
 from ..records import Message, turn
@@ -187,6 +188,9 @@ def load_reward_model(checkpoint: Checkpoint, device: str, dtype: Dtype, pack_to
         model, _ = load_model(checkpoint, transformers.AutoModel, place, precision)
         return ArmoReward(chat, Backbone(model, pack_tokens, dtype == "float8"), ArmoHead(checkpoint, place))
 
+    # An encoder's head cannot be told from its body, and encoders are small.
+    if dtype == "auto" and checkpoint.config.get("model_type") in MODEL_FOR_MASKED_LM_MAPPING_NAMES:
+        precision = torch.float32
     model, unused = load_model(checkpoint, transformers.AutoModelForSequenceClassification, place, precision)
     unused = [name for name in unused if not any(part in name for part in _LEFTOVERS)]
     if unused or "AutoModelForSequenceClassification" in checkpoint.config.get("auto_map", {}):
@@ -201,5 +205,4 @@ def load_reward_model(checkpoint: Checkpoint, device: str, dtype: Dtype, pack_to
         return DecoderReward(chat, Backbone(model.base_model, pack_tokens, dtype == "float8"), model.score.float())
     if dtype == "float8":
         raise UserError("float8 is for decoder models only")
-    # The head of such a model cannot be told from its body, and encoders are small.
-    return EncoderReward(chat, model.float() if dtype == "auto" else model, pack_tokens)
+    return EncoderReward(chat, model, pack_tokens)

@@ -58,7 +58,7 @@ class Runner:
             raise UserError("a reward model runs in-process; to score with a chat model on a server, add --judge")
         from .remote import RemoteBackend
 
-        return RemoteBackend(model, self.budget)
+        return RemoteBackend(model, self.budget, self.dry_run)
 
     def result(self, backend: Backend, request: Request) -> Any:
         """After `fetch`: the result, or a `Failure`."""
@@ -88,7 +88,7 @@ class Runner:
             async with asyncio.TaskGroup() as servers:
                 for backend in busy:
                     if not isinstance(backend, LocalBackend):
-                        servers.create_task(backend.run(self._jobs(backend, requests), done))
+                        servers.create_task(backend.run(self._jobs(backend, requests), done, needs[backend].cached > 0))
 
         total = sum(need.calls for need in needs.values())
         with tqdm(desc=title, total=total, unit=" calls", smoothing=0.02, mininterval=0.5) as bar:
@@ -107,12 +107,12 @@ class Runner:
         needs: dict[Backend, Estimate] = {}
         for backend, request in requests():
             need = needs.get(backend) or needs.setdefault(backend, Estimate(title, backend.settings))
-            if self._cache.want(request_key(backend.identity, request)):
+            if self._cache.has(key := request_key(backend.identity, request)):
+                need.cached += 1
+            elif self._cache.want(key):
                 need.calls += 1
                 need.tokens_in += input_tokens(request)
                 need.most_tokens_out += getattr(request, "max_tokens", 0)
-            else:
-                need.cached += 1
         return needs
 
     def _jobs(self, backend: Backend, requests: Requests) -> Iterator[tuple[bytes, Request]]:

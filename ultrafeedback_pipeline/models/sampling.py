@@ -26,6 +26,7 @@ class Sample:
     seed: int
     tokens: Tokens = field(default_factory=list)
     stopped: bool = False
+    overflowed: bool = False
     rng: random.Random = field(init=False)
 
     def restart(self) -> None:
@@ -38,7 +39,7 @@ class Sample:
 
     @property
     def done(self) -> bool:
-        return self.stopped or len(self.tokens) >= self.max_tokens
+        return self.stopped or self.overflowed or len(self.tokens) >= self.max_tokens
 
 
 def next_tokens(logits: Tensor, samples: list[Sample]) -> list[int]:
@@ -47,6 +48,8 @@ def next_tokens(logits: Tensor, samples: list[Sample]) -> list[int]:
     A draw is kept if the likelier tokens hold less than `top_p`. If not, neither it nor any less likely
     token is in the nucleus, so they are struck out and the row draws again.
     """
+    for sample, finite in zip(samples, logits.amax(-1).isfinite().tolist(), strict=True):
+        sample.overflowed |= not finite
     if not any(sample.temperature for sample in samples):
         return list(logits.argmax(-1).tolist())
     # At this temperature only the likeliest token has any weight.
@@ -70,7 +73,7 @@ def next_tokens(logits: Tensor, samples: list[Sample]) -> list[int]:
 class Sampler:
     def __init__(self, backbone: Backbone, logits: Callable[[Tensor], Tensor], stops: Collection[int]) -> None:
         self._backbone, self._logits, self._stops = backbone, logits, stops
-        self._most_rows = 512 if backbone.device.type == "cuda" else 128
+        self._most_rows = self._first_rows = 512 if backbone.device.type == "cuda" else 128
 
     def run(self, samples: list[Sample]) -> Iterator[list[Sample]]:
         """Yields samples as they finish."""
@@ -81,9 +84,9 @@ class Sampler:
             try:
                 yield from self._run_batch(list(batch))
             except torch.OutOfMemoryError:
-                if len(batch) == 1:
+                if len(batch) == 1 and not self._backbone.halve_packs():
                     raise
-                self._most_rows = len(batch) // 2
+                self._most_rows = len(batch) // 2 or self._first_rows
             waiting = [sample for sample in waiting if not sample.done]
 
     def _rows_that_fit(self, waiting: list[Sample]) -> int:

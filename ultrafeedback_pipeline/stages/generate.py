@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..errors import UserError
-from ..models.requests import Failure, Write, without_system
+from ..models.requests import Failure, Write
 from ..models.runner import Backend, Runner
 from ..records import Response, Row, Rows, draw, has_text, turn
 from ..settings import Generate
@@ -43,8 +43,8 @@ class _Plan:
     """Every draw depends on the seed and the prompt alone, so other prompts cannot change it."""
 
     def __init__(self, settings: Generate, pool: list[Backend]) -> None:
-        if len({tuple(backend.identity) for backend in pool}) < len(pool):
-            raise UserError("a model is named twice; use --samples for more responses from one model")
+        if len({backend.name for backend in pool}) < len(pool):
+            raise UserError("two models of the pool have one name; rename one, or use --samples for more responses")
         samples, temperature, top_p, max_tokens = _GEMMA_RECIPE if len(pool) == 1 else _ULTRAFEEDBACK_RECIPE
         self._samples = settings.samples or samples
         self._temperature = temperature if settings.temperature is None else settings.temperature
@@ -75,7 +75,6 @@ class _Plan:
             response, messages = Response(None, backend.name), row.conversation()
             if self._principles:
                 response.principle, response.system_prompt = self._principles.pick(row.source, lot)
-                messages = [turn("system", response.system_prompt), *messages]
-                if messages[1]["role"] == "system":
-                    messages = without_system(messages)
+                own = [messages.pop(0)["content"]] if messages[0]["role"] == "system" else []
+                messages = [turn("system", "\n\n".join([response.system_prompt, *own])), *messages]
             yield (backend, Write(messages, self._max_tokens, self._temperature, self._top_p, lot % 2**31), response)

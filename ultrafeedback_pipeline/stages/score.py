@@ -8,7 +8,7 @@ from ..models.checkpoint import is_armorm
 from ..models.local import LocalBackend
 from ..models.requests import Failure, Reward
 from ..models.runner import Runner
-from ..records import Response, Row, Rows
+from ..records import Response, Row, Rows, has_text
 from ..settings import Judge, Score
 from .judge import judge
 from .notes import made_by, rated_by
@@ -24,8 +24,8 @@ def score(rows: Rows, settings: Score, runner: Runner) -> Rows:
     note = made_by([backend], dtype=settings.model.dtype)
 
     def with_reward(row: Row, response: Response) -> Response:
-        if response.text is None:
-            return replace(response, reward=None, error=response.error or "there is no response")
+        if not has_text(response.text):
+            return replace(response, reward=None, error=response.error or "the response is empty")
         found = runner.result(backend, Reward(row.conversation(response.text)))
         if isinstance(found, Failure):
             return replace(response, reward=None, error=found.reason)
@@ -43,7 +43,7 @@ def score(rows: Rows, settings: Score, runner: Runner) -> Rows:
             (backend, Reward(row.conversation(response.text)))
             for row in rows()
             for response in row.responses
-            if response.text is not None
+            if has_text(response.text)
         ),
     )
     return scored
