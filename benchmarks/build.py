@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 
-def with_datasets(source, out):
-    """H4's approach, with two workers."""
+def with_datasets(source, out, workers):
+    """H4's approach."""
     import hashlib
     import random
 
@@ -28,12 +28,13 @@ def with_datasets(source, out):
         }
 
     datasets.disable_progress_bars()
+    workers = int(workers) if workers != "1" else None
     rows = datasets.load_dataset("json", data_files=source, split="train")
-    rows = rows.filter(lambda row: row["source"] != "truthful_qa" and len(row["completions"]) > 1, num_proc=2)
-    sides = rows.map(pair, remove_columns=rows.column_names, num_proc=2).train_test_split(0.03, seed=42)
+    rows = rows.filter(lambda row: row["source"] != "truthful_qa" and len(row["completions"]) > 1, num_proc=workers)
+    sides = rows.map(pair, remove_columns=rows.column_names, num_proc=workers).train_test_split(0.03, seed=42)
     for side, prefs in sides.items():
         sft = prefs if side == "train" else prefs.select(range(len(prefs) // 2))
-        gen = sft.map(lambda row: {"messages": row["messages"][:-1]}, num_proc=2)
+        gen = sft.map(lambda row: {"messages": row["messages"][:-1]}, num_proc=workers)
         for name, split in {"prefs": prefs, "sft": sft, "gen": gen}.items():
             split.to_parquet(f"{out}/{side}_{name}.parquet")
 
@@ -49,8 +50,11 @@ def main():
         source = write_raw(args.pairs, args.rows, Path(scratch, "raw.jsonl"))
         print(f"{args.rows:,} rows, {source.stat().st_size / 1e9:.2f} GB")
         ours, memory = measure("create_dataset.py", "build", "--raw", source, "--out", f"{scratch}/ours")
-        theirs, _ = measure(__file__, "--peer", source, scratch, HF_DATASETS_CACHE=f"{scratch}/cache")
-    print(f"build {ours:.1f} s in {memory:.0f} MB; datasets {theirs:.1f} s; {theirs / ours:.1f}x")
+        print(f"build: {ours:.1f} s in {memory:.0f} MB")
+        for workers in (1, 2):
+            with tempfile.TemporaryDirectory() as out:
+                theirs, _ = measure(__file__, "--peer", source, out, workers, HF_DATASETS_CACHE=out)
+            print(f"datasets with {workers} worker(s): {theirs:.1f} s, {theirs / ours:.2f}x")
 
 
 if __name__ == "__main__":

@@ -42,6 +42,9 @@ def write_raw(pairs, count, path, seed=0):
         start = rng.randrange(len(filler) - length)
         return filler[start : start + length]
 
+    # Upstream has about 11 wordings of each of 5 principles.
+    system_prompts = [prose(240) for _ in range(55)]
+
     def completion(text, model):
         level = rng.randint(1, 5)
         ratings = [min(5, max(1, level + rng.randint(-1, 1))) for _ in ASPECTS]
@@ -51,7 +54,7 @@ def write_raw(pairs, count, path, seed=0):
         return {
             "annotations": annotations,
             "critique": prose(600),
-            "custom_system_prompt": prose(240),
+            "custom_system_prompt": rng.choice(system_prompts),
             "fine-grained_score": sum(ratings) / 4,
             "model": model,
             "overall_score": float(min(10, max(1, 2 * level + rng.randint(-2, 0)))),

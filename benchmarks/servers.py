@@ -29,8 +29,10 @@ DISTILABEL_REPLY = "\n\n".join(["Type: 1\nRationale: Clear.\nRating: 4\nRational
 
 
 def write_candidates(pairs, count, path):
-    rows = real_rows(pairs, count, 4)
-    path.write_text("".join(json.dumps({"prompt": prompt, "responses": texts}) + "\n" for prompt, texts in rows))
+    # Row by row, since a child's peak memory is never reported as less than this process's.
+    with path.open("w") as stream:
+        for prompt, texts in real_rows(pairs, count, 4):
+            stream.write(json.dumps({"prompt": prompt, "responses": texts}) + "\n")
     return path
 
 
@@ -84,7 +86,7 @@ def main():
     options = parser(__doc__)
     options.add_argument("--curator", metavar="PYTHON", help="has bespokelabs-curator")
     options.add_argument("--distilabel", metavar="PYTHON", help="has distilabel, openai and requests")
-    options.add_argument("--prompts", type=int, default=1000)
+    options.add_argument("--prompts", type=int, default=3000)
     options.add_argument("--concurrency", type=int, default=512, help="for every tool")
     options.add_argument("--scale", action="store_true", help="instead: memory and cached re-runs, with no latency")
     args = options.parse_args()
