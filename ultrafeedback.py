@@ -9,7 +9,7 @@ import datasets
 
 from ultrafeedback_pipeline.dataset import names, upstream
 from ultrafeedback_pipeline.dataset.builder import MadeConfig
-from ultrafeedback_pipeline.dataset.loading import open_built
+from ultrafeedback_pipeline.dataset.loading import open_part
 from ultrafeedback_pipeline.dataset.training import config_for, critic_prompt, laid_out
 from ultrafeedback_pipeline.dataset.view import Config, View
 from ultrafeedback_pipeline.errors import UserError
@@ -44,6 +44,8 @@ class UltraFeedback(datasets.GeneratorBasedBuilder):
         _streams: bool = False,
         **options: Any,
     ) -> None:
+        if options.get("data_files") or options.get("data_dir"):
+            raise UserError("give your own rows as raw=SOURCE or scored=SOURCE")
         settings = {name: options.pop(name) for name in Build.__struct_fields__ if name in options}
         self._view = view = _view or _formatted(_made(config_for(format, config_name), settings), format)
         if view.name not in self.builder_configs:
@@ -108,11 +110,13 @@ def load(
     Returns what `datasets.load_dataset` would. `format` is one of `export`'s, with the splits `train` and
     `test`. `settings` are those of `build`, and apply only when the config is built here.
     """
-    config = config_for(format, config)
     if source is None and revision:
         raise UserError("a revision needs a source")
     spec = None if source is None else with_revision(str(source), revision)
-    built = open_built(spec, streaming) if spec else None
+    built, *part = open_part(spec, streaming) if spec else (None, None, None)
+    if built:
+        config, split = config or part[0], split or part[1]
+    config = config_for(format, config)
     if built and settings:
         raise UserError(f"{source} is already built, so {', '.join(settings)} cannot apply")
     if spec and not built:

@@ -274,3 +274,36 @@ def test_real_rows_are_all_accounted_for(cli, shared_data, tmp_path):
     configs = manifest(tmp_path)["configs"]
     assert split_rows(tmp_path, "raw", "train") == read_rows(raw) and list(configs["binarized"]["splits"]) == SIX
     assert (configs["scored"]["rows_kept"], configs["scored"]["dropped"]) == (89, {"tie": 9})
+
+
+@pytest.mark.parametrize("count, options", [(200, ["--test-fraction", 0.3]), (6, [])])
+def test_a_built_dataset_as_a_source_keeps_its_sides_names_and_notes(build, cli, tmp_path, count, options):
+    notes = made_by("org/rm", "org/policy")[0]["provenance"]
+    scored = [scored_row(row["instruction"], models=["org/policy"] * 3, provenance=notes) for row in raw_rows(count)]
+    first, again = build(raw_rows(count), scored, "--license", "mit", *options), tmp_path / "again"
+    cli("build", "--raw", first, "--scored", first, "--out", again)
+    assert manifest(again)["configs"] == manifest(first)["configs"]
+    assert manifest(again)["settings"]["license"] == "mit" and "`org/rm`" in (again / "README.md").read_text()
+
+
+def test_a_scored_source_that_is_split_keeps_its_sides_and_is_paired_once(build, cli, tmp_path):
+    (tmp_path / "own").mkdir()
+    for split in ("train", "test"):
+        write_jsonl(tmp_path / "own" / f"{split}.jsonl", [scored_row(f"{split} {n}") for n in range(100)])
+    cli("build", "--scored", tmp_path / "own", "--pairs", "all", "--out", tmp_path / "all")
+    cli("build", "--scored", tmp_path / "all", "--out", tmp_path / "one")
+    assert [row["prompt"] for row in split_rows(tmp_path / "one", "scored", "test")] == [
+        f"test {n}" for n in range(100)
+    ]
+    cli("build", "--scored", tmp_path / "own", "--test-fraction", 0.1, "--out", tmp_path / "anew")
+    assert len(split_rows(tmp_path / "anew", "scored", "test")) < 40
+
+
+def test_mistaken_sources_and_outputs_are_refused(build, cli, tmp_path):
+    before = snapshot(folder := build(raw_rows(5)))
+    assert "give it as --scored" in build([scored_row("p")], status=1)
+    assert "nothing else to rank by" in build(None, [scored_row("p")], "--rank-by", "honesty", status=1)
+    assert "`raw`" in build(None, None, "--raw", "", status=1)
+    assert "is a source as well" in cli("build", "--raw", folder, "--out", folder, status=1)
+    assert "is a source as well" in cli("score", tmp_path / "raw.jsonl", "--out", tmp_path / "raw.jsonl", status=1)
+    assert snapshot(folder) == before

@@ -46,6 +46,7 @@ VARIANTS = {
     "excel.csv": windows(table(";", before="sep=;\n", after=";;;;\n\n", decimal=",")),
     "titled.csv": table(before="Export of 2 January, final\n,,,,\n"),
     "mes données é.csv": table(header=[" Question", "CHOSEN", "Rejected ", "Score Chosen", "score-rejected"]),
+    "named.csv": table(before="Question\n"),
     "packed.jsonl.gz": LINES,
     "packed.csv.gz": table(),
 }
@@ -90,6 +91,20 @@ def test_an_option_names_any_other_column(tmp_path):
     assert pairs(path, prompt="frage", chosen="Gut") == CLEAN
 
 
+def test_a_named_column_comes_before_a_usual_one_and_an_empty_prompt_stays_empty(tmp_path):
+    row = {"prompt": None, "text": "other", "responses": ["a"], "all_rm_scores": [1], "better": [2]}
+    path = write_jsonl(tmp_path / "a.jsonl", [row])
+    assert pairs(path, scores="better") == [("", [("a", 2)])] and pairs(path, instruction="text")[0][0] == "other"
+    with pytest.raises(UserError, match="no column of ours is named 'promt'"):
+        pairs(path, promt="text")
+
+
+def test_spaces_after_commas_and_lists_in_cells(tmp_path):
+    path = saved(tmp_path, "a.csv", 'prompt, chosen, rejected, correct answers\nq, "a, b", c, "[""x; y""]"\n')
+    [row] = Reader(resolve(path)).candidates()
+    assert ([r.text for r in row.responses], row.correct_answers) == (["a, b", "c"], ["x; y"])
+
+
 def test_prompts_in_text_and_alpacas_two_columns(tmp_path):
     text = saved(tmp_path, "a.txt", windows("007\n\n  \nNA\n"))
     alpaca = write_jsonl(
@@ -128,7 +143,9 @@ GOOD = '{"prompt": "p", "responses": ["a"]}'
         ("a.jsonl", GOOD.replace('"p"', '"é"').encode("cp1252"), "row 1: the text is not UTF-8"),
         ("a.csv", table().encode("utf-16"), "not UTF-8"),
         ("a.jsonl", GOOD.replace('"p"', r'"\ud83d"'), "row 1: `prompt` holds half of a Unicode surrogate"),
-        ("a.jsonl", '{"prompt": null, "text": "other", "responses": []}', "row 1: no prompt"),
+        ("a.csv", "id,user_prompt,kind,chosen_text\n1,Write a poem,text,x\n", "row 2: no responses.*user_prompt"),
+        ("a.jsonl", '{"chosen": [{"role": "user", "text": "p"}], "rejected": []}', "should have `role` and `content`"),
+        ("a.jsonl", '{"prompt": ' + "1" * 5000 + "}", "row 1: cannot be read"),
         ("a.csv", "prompt,chosen,rejected\np,a,b\nHello, world,a,b\n", "row 3: 4 cells under 3 headers"),
         ("a.tsv", 'prompt\tchosen\trejected\n"Hi" she said\ta\tb\n', "row 2: .*quote the whole cell"),
         ("a.csv", 'prompt,chosen,rejected\n"open,a,b\np,a,b\n', "row 2: unexpected end of data"),

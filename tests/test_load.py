@@ -129,3 +129,8 @@ def test_a_missing_or_broken_shard_is_an_error_and_not_fewer_rows(cli, tmp_path,
     second.unlink()
     with pytest.raises(UserError, match=f"lacks raw/{second.name}"):
         load(folder, "raw")
+
+
+def test_a_config_and_split_may_be_part_of_the_source(cli, tmp_path):
+    cli("build", "--raw", write_jsonl(tmp_path / "in.jsonl", raw_rows(9)), "--out", tmp_path / "set")
+    assert load(f"{tmp_path}/set:raw:train").to_list() == raw_rows(9)

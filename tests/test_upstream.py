@@ -145,7 +145,20 @@ def test_upstreams_raw_with_scored_rows_of_ones_own(cli, upstream, tmp_path):
     own = [f"My own prompt {n}" for n in range(60)]
     scored = write_jsonl(tmp_path / "own.jsonl", [scored_row(p) for p in [*TRAIN, *map(str.upper, TEST), *own]])
     out = tmp_path / "out"
-    cli("build", "--raw", RAW, "--scored", scored, "--scored-name", "mine", "--test-fraction", 0.5, "--out", out)
+    cli(
+        "build",
+        "--raw",
+        RAW,
+        "--scored",
+        scored,
+        "--scored-name",
+        "mine",
+        "--h4-splits",
+        "--test-fraction",
+        0.5,
+        "--out",
+        out,
+    )
     assert manifest(out)["inputs"]["raw"]["revision"] == COMMITS[RAW]
     assert prompts(out, "binarized", "test_prefs") == TEST
     train, test = prompts(out, "mine", "train"), prompts(out, "mine", "test")

@@ -11,6 +11,7 @@ ARMORM = "RLHFlow/ArmoRM-Llama3-8B-v0.1"
 ARMORM_REVISION = "eb2676d20da2f2d41082289d23c59b9f7427f955"
 
 Count = Annotated[int, Meta(ge=1)]
+Name = Annotated[str, Meta(min_length=1)]
 Amount = Annotated[float, Meta(ge=0)]
 Rule = Literal["best-vs-lower", "best-vs-worst", "all", "h4"]
 RankBy = Literal["fine-grained", "overall", "helpfulness", "honesty", "instruction_following", "truthfulness"]
@@ -69,14 +70,14 @@ class Score(Settings, frozen=True, kw_only=True):
 class Build(Settings, frozen=True, kw_only=True):
     """The pair settings are for `binarized`, or for the scored config when there is no raw source."""
 
-    raw: str | None = None
-    scored: str | None = None
+    raw: Name | None = None
+    scored: Name | None = None
     scored_name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")] | None = None
     pairs: Rule | None = None
     rank_by: RankBy | None = None
     min_margin: Amount = 0.0
     h4_splits: bool = False
-    test_fraction: Annotated[float, Meta(gt=0, lt=1)] = 0.03
+    test_fraction: Annotated[float, Meta(gt=0, lt=1)] | None = None
     seed: int = 0
     license: str | None = None
     decontaminate: list[str] = []

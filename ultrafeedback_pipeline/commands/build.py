@@ -14,7 +14,9 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--scored", metavar="SRC", help="scored rows, likewise")
     parser.add_argument("--scored-name", metavar="NAME", help="default: <scorer>-<policy>, from the rows")
     parser.add_argument("--out", required=True, type=Path, metavar="DIR")
-    parser.add_argument("--test-fraction", type=float, metavar="F", help="default: 0.03")
+    parser.add_argument(
+        "--test-fraction", type=float, metavar="F", help="split anew (default: 0.03, or as the source is)"
+    )
     parser.add_argument("--h4-splits", action="store_true", help="keep H4's prompts on the side where H4 has them")
     parser.add_argument("--license", metavar="ID", help="for the card, such as mit")
     parser.add_argument(

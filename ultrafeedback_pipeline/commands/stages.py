@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..settings import ARMORM, Generate, Judge, Score
 from . import UNFINISHED
-from .options import SOURCE_HELP, add_back_ends, add_columns, model_from, settings_from
+from .options import SOURCE_HELP, add_back_ends, add_columns, add_judging, model_from, settings_from
 
 if TYPE_CHECKING:
     from ..models.runner import Runner
@@ -33,9 +33,7 @@ def add_commands(commands: Any) -> None:
     parser = commands.add_parser("judge", help="rate responses on four aspects, with critiques")
     parser.add_argument("source", metavar="CANDIDATES", help=SOURCE_HELP)
     parser.add_argument("--model", required=True, help="a Hub id, a folder, or a name behind --base-url")
-    parser.add_argument("--ratings-only", action="store_true", help="write no rationales or critique")
-    parser.add_argument("--rubrics-file", metavar="FILE", help="your own wording of any rubric")
-    parser.add_argument("--max-tokens", type=int, metavar="N", help="limit on each text that the judge writes")
+    add_judging(parser)
     _add_common(parser)
     parser.set_defaults(run=lambda args: _run(args, settings_from(Judge, args, model=model_from(args, args.model))))
 
@@ -84,12 +82,13 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
 def _run(args: argparse.Namespace, settings: Generate | Judge | Score) -> int:
     from ..dataset.upstream import resolve_pinned
     from ..files.readers import Reader
-    from ..files.writers import check_stage_path
+    from ..files.writers import check_not_input, check_stage_path
     from ..stages.saving import survey
     from ..stages.stage import run_stage
 
     check_stage_path(args.out)
     reader = Reader(resolve_pinned(args.source, prefer="raw"), args.columns)
+    check_not_input(args.out, reader.source)
     rows = reader.prompts if isinstance(settings, Generate) else reader.candidates
     used = survey(rows, args.source)
     with running(args.max_cost, args.dry_run) as runner:

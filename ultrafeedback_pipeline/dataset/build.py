@@ -13,13 +13,15 @@ from tqdm.auto import tqdm
 from .. import schemas
 from ..errors import UserError
 from ..files.sources import CARD, Source
+from ..files.writers import check_not_input
 from ..settings import Build
-from . import upstream
 from .card import render_card
 from .configs import SCORED, SPLITS, Configs, LateColumn, Part
 from .folder import DROPPED, drafting
 from .names import BINARIZED, RAW
 from .tally import Drop, Tally
+
+_UNSCORED = "; score it first with score_armorm.py, or name its scores with --column score_chosen=NAME or scores=NAME"
 
 
 def build(settings: Build, out: Path) -> dict[str, Any]:
@@ -31,7 +33,9 @@ def build(settings: Build, out: Path) -> dict[str, Any]:
 
 
 def _build(configs: Configs, out: Path) -> dict[str, Any]:
-    tallies = {kind: Tally() for kind in configs.readers}
+    tallies = {kind: Tally.after(origin.recorded) for kind, origin in configs.origins.items()}
+    for reader in configs.readers.values():
+        check_not_input(out, reader.source)
     with drafting(out) as draft, ThreadPoolExecutor(1) as pool:
         inputs = {kind: pool.submit(_describe, reader.source) for kind, reader in configs.readers.items()}
         # The name of each config, its kind, and the kind of its source.
@@ -93,19 +97,18 @@ def _describe(source: Source) -> dict[str, Any]:
 
 def _settings(configs: Configs) -> dict[str, Any]:
     settings, followed = configs.settings, configs.membership
-    all_upstream = all(upstream.is_upstream(reader.source) for reader in configs.readers.values())
+    licenses = {origin.license for origin in configs.origins.values()}
     return {
         "rank_by": configs.rank_by,
         "seed": settings.seed,
-        "test_fraction": settings.test_fraction,
+        "test_fraction": configs.sides.test_fraction,
         "membership": followed and {"name": followed.name, "revision": followed.revision},
         "benchmarks": {
             name: {"items": configs.benchmarks.sizes[name], "sources": [_describe(source) for source in sources]}
             for name, sources in configs.benchmarks.sources.items()
         },
         "borrowed_prompts": configs.sides.borrowed,
-        # Only the user can give a licence to the user's own rows.
-        "license": settings.license or ("mit" if all_upstream else "unknown"),
+        "license": settings.license or (licenses.pop() if len(licenses) == 1 else "unknown"),
     }
 
 
@@ -117,7 +120,7 @@ def _refuse_empty(described: dict[str, Any], configs: Configs) -> None:
             raise UserError(f"{source} has no rows")
         if not config["splits"] and config["kind"] != BINARIZED:
             reasons = ", ".join(f"{count} {reason}" for reason, count in config["dropped"].items())
-            hint = "; score it first with score_armorm.py" if "too_few_rated" in config["dropped"] else ""
+            hint = _UNSCORED if "too_few_rated" in config["dropped"] else ""
             raise UserError(f"no row of {source} is left ({reasons}){hint}")
 
 

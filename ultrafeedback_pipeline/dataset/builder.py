@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 import msgspec
 import pyarrow as pa
 
-from .. import schemas
 from ..errors import UserError
+from ..files.readers import Reader
 from ..settings import Build, checked
 from .configs import SCORED, SPLITS, Configs, Part
 from .names import ARMORM_GEMMA2, BINARIZED, RAW
@@ -39,10 +39,12 @@ class MadeConfig(Config):
         return self._configs.schema(self.kind)
 
     def splits(self) -> list[str]:
+        source = self._configs.readers[self._input].source
+        if next(Reader(source).blocks(), None) is None:
+            raise UserError(f"{source.name} has no rows")
         if splits := self._configs.splits(self.kind):
             return splits
-        hint = "; for scored rows or pairs, ask for the config 'scored'" if self.kind == BINARIZED else ""
-        raise UserError(f"no row of {self._configs.readers[self._input].source.name} gives a pair{hint}")
+        raise UserError(f"no row of {source.name} gives a pair")
 
     def side(self, key: int) -> str:
         return "test" if self._configs.sides.is_test(key) else "train"
@@ -50,7 +52,11 @@ class MadeConfig(Config):
     def fingerprint(self) -> list[str]:
         sources = [reader.source for reader in self._configs.readers.values()]
         sources += [source for found in self._configs.benchmarks.sources.values() for source in found]
-        return [repr(self._configs.settings), *(repr((source.name, source.fingerprint())) for source in sources)]
+        manifests = [origin.built and origin.built.manifest for origin in self._configs.origins.values()]
+        return [
+            repr((self._configs.settings, manifests)),
+            *(repr((source.name, source.fingerprint())) for source in sources),
+        ]
 
     def tables(self, split: str) -> Iterator[pa.Table]:
         if self._spool is None:
@@ -62,10 +68,10 @@ class MadeConfig(Config):
     @contextmanager
     def prepared(self, scratch: str | None) -> Iterator[None]:
         """Download this config's source and read it once for all splits, where streaming reads it for each."""
-        readers = self._configs.readers
-        readers[self._input] = replace(readers[self._input], source=readers[self._input].source.downloading())
+        origin = self._configs.origins[self._input]
+        origin.reader = replace(origin.reader, source=origin.reader.source.downloading())
         if self.kind == RAW:
-            if readers[RAW].source.revision:
+            if origin.reader.source.revision:
                 # A stream's columns were judged by its first rows.
                 vars(self._configs).pop("raw_schema", None)
             yield
@@ -88,18 +94,5 @@ class MadeConfig(Config):
         if self.kind == SCORED:
             parts = self._configs.from_scored(Tally())
         else:
-            parts = self._configs.from_raw(_Watch(self.schema()) if self.kind == RAW else Tally(), (self.kind,))
+            parts = self._configs.from_raw(Tally(), (self.kind,))
         return (part for part in parts if len(part.table))
-
-
-class _Watch(Tally):
-    """Refuses to lose a column that a stream's first rows lacked."""
-
-    def __init__(self, schema: pa.Schema) -> None:
-        super().__init__()
-        self._absent = [name for name in schemas.OPTIONAL if name not in schema.names]
-
-    def add_table(self, table: pa.Table) -> None:
-        for name in self._absent:
-            if table[name].null_count < len(table):
-                raise UserError(f"only later rows have `{name}`, so this source cannot be streamed; load it whole")

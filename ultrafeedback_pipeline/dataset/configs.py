@@ -1,7 +1,6 @@
 """The rows of every config and split, as a stream of tables. `build` and the builder both read it."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple
@@ -17,14 +16,13 @@ from ..records import Message, prompt_id, prompt_key, turn
 from ..settings import Build, RankBy
 from . import names, upstream
 from .benchmarks import Benchmarks
-from .names import BINARIZED, RAW
+from .names import BINARIZED, RAW, SCORED
+from .origins import Origin, known_sides, open_origin
 from .pairs import REASONS, Entry, Pairing
 from .ranking import row_entry, table_entries
 from .splits import Sides
 from .tally import Drop, Tally
 
-# Stands for the scored config, whose name is known only when its rows have been read.
-SCORED = "scored"
 SPLITS = {
     RAW: ("train",),
     BINARIZED: ("train_prefs", "test_prefs", "train_sft", "test_sft", "train_gen", "test_gen"),
@@ -64,20 +62,18 @@ class Configs:
         self.pairings[asked] = Pairing(settings.pairs or self.pairings[asked].rule, settings.min_margin, settings.seed)
 
     @cached_property
-    def readers(self) -> dict[str, Reader]:
+    def origins(self) -> dict[str, Origin]:
         """By kind of source: `RAW`, `SCORED`, or both."""
-        prefer = {RAW: RAW, SCORED: self.settings.scored_name or names.ARMORM_GEMMA2}
-        return {
-            kind: Reader(upstream.resolve_pinned(spec, prefer[kind], self.streaming), self.settings.columns)
-            for kind, spec in self._specs.items()
-        }
+        return {kind: open_origin(kind, spec, self.settings, self.streaming) for kind, spec in self._specs.items()}
 
-    @cached_property
+    @property
+    def readers(self) -> dict[str, Reader]:
+        return {kind: origin.reader for kind, origin in self.origins.items()}
+
+    @property
     def membership(self) -> Source | None:
-        """H4's dataset, if its train and test prompts are to be followed."""
-        if self.settings.h4_splits or any(upstream.is_upstream(reader.source) for reader in self.readers.values()):
-            return upstream.resolve_pinned(upstream.BINARIZED)
-        return None
+        """The source whose train and test prompts are followed, if any."""
+        return self._known_sides[1]
 
     @cached_property
     def benchmarks(self) -> Benchmarks:
@@ -109,9 +105,11 @@ class Configs:
 
     def scored_name(self, tally: Tally) -> str:
         scorers, policies = tally.makers("score") or tally.makers("judge"), set(tally.models)
-        if self.readers[SCORED].source.name == upstream.SCORED:
+        origin = self.origins[SCORED]
+        if origin.reader.source.name == upstream.SCORED:
             scorers, policies = {upstream.SCORER}, {upstream.POLICY}
-        return names.scored_name(scorers, policies, self.settings.scored_name)
+        kept = origin.config if origin.config not in (RAW, BINARIZED) else None
+        return names.scored_name(scorers, policies, self.settings.scored_name or kept)
 
     def from_raw(self, tally: Tally, wanted: tuple[str, ...] = (RAW, BINARIZED)) -> Iterator[Part]:
         for table, places in self.readers[RAW].raw_tables():
@@ -121,17 +119,22 @@ class Configs:
             if RAW in wanted:
                 for name in schemas.OPTIONAL.keys() - self.raw_schema.names:
                     if table[name].null_count < len(table):
-                        raise LateColumn(f"`{name}` first appears near {places[0]}, so this source cannot be streamed")
+                        raise LateColumn(
+                            f"`{name}` first appears near {places[0]}, so it cannot be streamed; load it whole"
+                        )
                 raw = table.select(self.raw_schema.names)
                 yield Part(RAW, "train", raw if all(clean) else raw.filter(clean))
             if BINARIZED in wanted:
                 yield from self._binarized(compress(entries, clean), tally)
 
     def from_scored(self, tally: Tally) -> Iterator[Part]:
-        for rows in batched(self.readers[SCORED].candidates(), 256):
+        for rows in batched(self.origins[SCORED].rows(), 256):
             for row in rows:
                 tally.add_row(row)
             self.scored_name(tally)
+            rewarded = any(response.reward is not None for row in rows for response in row.responses)
+            if rewarded and self.settings.rank_by and RAW not in self._specs:
+                raise UserError("these rows have one score for each response, so there is nothing else to rank by")
             records: dict[str, list[dict[str, Any]]] = {}
             entries = (row_entry(row, self.rank_by) for row in rows)
             for entry, key, pairs in self._paired(SCORED, (e for e in entries if self._is_clean(e, tally)), tally):
@@ -178,11 +181,7 @@ class Configs:
 
     def _paired_keys(self, config: str) -> Iterator[int]:
         if config == SCORED:
-            # A source that is split already would show no test prompt until all of train had been read.
-            reader = self.readers[SCORED]
-            splits = dict(sorted(reader.source.splits.items(), key=lambda split: not split[0].startswith("test")))
-            rows = replace(reader, source=replace(reader.source, splits=splits)).candidates()
-            entries = (row_entry(row, self.rank_by) for row in rows)
+            entries = (row_entry(row, self.rank_by) for row in self.origins[SCORED].rows(test_first=True))
         else:
             tables = self.readers[RAW].raw_tables()
             entries = (entry for table, places in tables for entry in table_entries(table, places, self.rank_by))
@@ -190,25 +189,14 @@ class Configs:
         return (key for _, key, _ in self._paired(config, (e for e in entries if self._is_clean(e, unused)), unused))
 
     @cached_property
+    def _known_sides(self) -> tuple[Sides, Source | None]:
+        return known_sides(self.origins, self.settings)
+
+    @cached_property
     def _plan(self) -> tuple[Sides, dict[str, set[int]]]:
-        sides = Sides(self.settings.test_fraction)
-        if self.membership:
-            # H4's train prompts are needed only to tell them from prompts of the user's own.
-            sides.default_to_train = all(upstream.is_upstream(r.source) for r in self.readers.values())
-            if not sides.default_to_train:
-                sides.fixed = dict.fromkeys(_keys(self.membership, "train_prefs"), False)
-            test, half = _keys(self.membership, "test_prefs"), _keys(self.membership, "test_sft")
-            sides.fixed |= dict.fromkeys(test, True)
-            sides.halves = {key: key in half for key in test}
+        sides = self._known_sides[0]
         configs = [BINARIZED if kind == RAW else SCORED for kind in self.readers]
         return sides, sides.fill({config: self._paired_keys(config) for config in configs})
-
-
-def _keys(source: Source, split: str) -> set[int]:
-    if split not in source.splits:
-        raise UserError(f"{source.name} has no split {split}")
-    reader = Reader(Source(source.name, {split: source.splits[split]}))
-    return {prompt_key(row.prompt) for row in reader.prompts()}
 
 
 def _record(entry: Entry, chosen: int, rejected: int) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import UserError, first_line
-from ..files.sources import File, Listing, is_one_file, list_files, parse_spec
+from ..files.sources import File, Listing, is_one_file, list_files, parse_spec, with_revision
 from ..records import prompt_key
 from .folder import MANIFEST, read_manifest
 from .names import RAW
@@ -34,6 +34,24 @@ class Built:
             raise UserError(f"{self.listing.name} has no config {name!r}; it has {', '.join(names)}")
         return BuiltConfig(self, name or names[0])
 
+    @cached_property
+    def sides(self) -> Sides:
+        settings = self.manifest["settings"]
+        sides = Sides(settings["test_fraction"], default_to_train=bool(settings["membership"]))
+        if settings["membership"] or settings["borrowed_prompts"]:
+            # A prompt's hash does not tell its side here, but the pair configs do.
+            for name, described in self.manifest["configs"].items():
+                if name != RAW and described["splits"]:
+                    config = self.config(name)
+                    keys = {
+                        split: config.keys(split) for split in config.names if not split.endswith(("n_sft", "_gen"))
+                    }
+                    half = keys.pop("test_sft", set())
+                    sides.halves |= {key: key in half for key in keys.get("test_prefs", ())}
+                    for split, found in keys.items():
+                        sides.fixed |= dict.fromkeys(found, split.startswith("test"))
+        return sides
+
 
 def open_built(source: str, streaming: bool = False) -> Built | None:
     """`source` is a folder or `ORG/NAME[@REVISION]`. None if it is a source of some other kind."""
@@ -45,6 +63,14 @@ def open_built(source: str, streaming: bool = False) -> Built | None:
     listing = list_files(name, revision)
     manifest = read_manifest(listing.path(MANIFEST)) if MANIFEST in listing.names else None
     return Built(listing, manifest, streaming) if manifest else None
+
+
+def open_part(source: str, streaming: bool = False) -> tuple[Built | None, str | None, str | None]:
+    """Like `open_built` for a source that may go on with `:CONFIG:SPLIT`, which are returned too."""
+    if is_one_file(source) or Path(source).expanduser().is_dir():
+        return open_built(source, streaming), None, None
+    name, revision, config, split = parse_spec(source)
+    return open_built(with_revision(name, revision), streaming), config, split
 
 
 class BuiltConfig(Config):
@@ -64,30 +90,19 @@ class BuiltConfig(Config):
                 for batch in shard.iter_batches(1000, columns=columns, use_threads=False):
                     yield pa.Table.from_batches([batch])
 
+    def keys(self, split: str) -> set[int]:
+        return {prompt_key(prompt) for table in self.tables(split, ["prompt"]) for prompt in table[0].to_pylist()}
+
     def fingerprint(self) -> list[str]:
         files = (file for split in self.names for file in self._source.splits[split])
         return [repr(self._built.manifest), *(f"{file.name} {file.revision or file.sha256()}" for file in files)]
 
     def side(self, key: int) -> str | None:
-        sides = self._sides
+        sides = self._built.sides
         if sides.default_to_train and key not in sides.fixed:
             # H4 chose the sides, and a prompt in no pair config may be one of its test prompts.
             return None
         return "test" if sides.is_test(key) else "train"
-
-    @cached_property
-    def _sides(self) -> Sides:
-        settings = self._built.manifest["settings"]
-        sides = Sides(settings["test_fraction"], default_to_train=bool(settings["membership"]))
-        if settings["membership"] or settings["borrowed_prompts"]:
-            # A prompt's hash does not tell its side here, but the pair configs do.
-            for name, described in self._built.manifest["configs"].items():
-                if name != RAW and described["splits"]:
-                    config = self._built.config(name)
-                    for split in (s for s in config.names if not s.endswith(("_sft", "_gen"))):
-                        prompts = (p for table in config.tables(split, ["prompt"]) for p in table[0].to_pylist())
-                        sides.fixed |= dict.fromkeys(map(prompt_key, prompts), split.startswith("test"))
-        return sides
 
 
 @contextmanager

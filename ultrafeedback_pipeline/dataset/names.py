@@ -6,6 +6,8 @@ from collections.abc import Collection
 from ..errors import UserError
 
 RAW, BINARIZED, ARMORM_GEMMA2 = "raw", "binarized", "armorm-gemma2"
+# Stands for the scored config, whose name is known only when its rows have been read.
+SCORED = "scored"
 UNKNOWN = "unknown"
 _SHORT = {"armorm": r"armorm-llama3-8b(-v0\.1)?", "gemma2": r"gemma-?2[-:](2|9|27)b(-it|-instruct)?"}
 
@@ -14,11 +16,12 @@ def scored_name(scorers: Collection[str], policies: Collection[str], wanted: str
     """`<scorer>-<policy>`, or `wanted` unless the rows show that it is untrue."""
     scorer, policy = _short(scorers), _short(policies)
     if wanted is None:
-        return "scored" if scorer == policy == UNKNOWN else f"{scorer}-{policy}"
+        return SCORED if scorer == policy == UNKNOWN else f"{scorer}-{policy}"
     if wanted.lower() in (RAW, BINARIZED):
         raise UserError(f"a scored config cannot be named {wanted}")
-    untrue_scorer = wanted.lower().startswith("armorm-") and scorer not in ("armorm", UNKNOWN)
-    untrue_policy = wanted.lower().endswith("-gemma2") and policy not in ("gemma2", UNKNOWN)
+    claim = re.sub(r"[._]", "-", wanted.lower())
+    untrue_scorer = claim.startswith("armorm-") and scorer not in ("armorm", UNKNOWN)
+    untrue_policy = claim.endswith(("-gemma2", "-gemma-2")) and policy not in ("gemma2", UNKNOWN)
     if (untrue_scorer or untrue_policy) and wanted != f"{scorer}-{policy}":
         raise UserError(f"these rows are {scorer}-{policy}, so they cannot be named {wanted}")
     return wanted

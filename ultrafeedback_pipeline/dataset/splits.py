@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+TEST_FRACTION = 0.03
 # More train prompts than the configs together can borrow.
 _SAFE_TRAIN = 5
 

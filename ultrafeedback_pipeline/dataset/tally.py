@@ -38,6 +38,11 @@ class Tally:
     contaminated: list[Drop] = field(default_factory=list)
     unpaired: list[Drop] = field(default_factory=list)
 
+    @classmethod
+    def after(cls, recorded: dict[str, Any]) -> "Tally":
+        """One that starts from the stages in an earlier build's summary."""
+        return cls(stages={stage: list(runs) for stage, runs in recorded.get("stages", {}).items()})
+
     def add_table(self, table: pa.Table) -> None:
         completions = pc.list_flatten(table["completions"])
         overall, mean = (pc.struct_field(completions, s) for s in ("overall_score", "fine-grained_score"))

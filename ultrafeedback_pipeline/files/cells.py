@@ -91,7 +91,7 @@ def number(value: Any, column: str) -> float | None:
     try:
         result = float(value.replace(",", ".") if isinstance(value, str) else value)
     except (TypeError, ValueError, OverflowError):
-        raise _wrong(column, "a number", value) from None
+        raise UserError(f"`{column}` should be a number, and is {str(value)[:40]!r}") from None
     return result if math.isfinite(result) else None
 
 
@@ -119,8 +119,8 @@ def messages(value: Any, column: str) -> list[Message]:
     for index, entry in enumerate([value] if isinstance(value, dict) else items(value, column)):
         cells = Cells(entry, f"{column}[{index}].")
         role = cells.text("role", "from")
-        if role is None:
-            raise _wrong(f"{column}[{index}]", "a turn with a role", entry)
+        if role is None or not cells.column("content", "value"):
+            raise UserError(f"`{column}[{index}]` should have `role` and `content`, or `from` and `value`")
         turns.append(turn(_ROLES.get(role.lower(), role.lower()), cells.text("content", "value") or ""))
     return turns
 

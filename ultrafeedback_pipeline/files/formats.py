@@ -154,22 +154,19 @@ def _array(file: File, stream: IO[bytes]) -> Iterator[Any]:
 
 
 def _delimited(file: File, lines: Iterator[str], is_header: IsHeader) -> Iterator[dict[str, str | None] | None]:
-    """Every cell is text, so "007" and "NA" stay as they are. None stands for a row that holds no record.
-
-    The header is the first line that names a known column; it also shows the delimiter.
-    """
+    """Every cell is text, so "007" and "NA" stay as they are. None stands for a row that holds no record."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
     head = list(itertools.islice(lines, _TITLE_LINES))
-    splits = [(n, next(csv.reader([line], delimiter=d), []), d) for n, line in enumerate(head) for d in _DELIMITERS]
-    splits.sort(key=lambda split: (not is_header(split[1]), split[0], -len(split[1])))
-    if not splits:
+    if not head:
         return
-    skip, header, delimiter = splits[0]
+    skip, header, delimiter = _header(head, is_header)
     if twice := [name for name, count in Counter(map(column_name, header)).items() if name and count > 1]:
         raise UserError(f"{file}: the column {twice[0]!r} comes twice")
     yield from [None] * (skip + 1)
     # Strict, where pyarrow's parser would drop a stray quote or let it swallow the rows after it.
-    rows = csv.reader(itertools.chain(head[skip + 1 :], lines), delimiter=delimiter, strict=True)
+    spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
+    body = itertools.chain(head[skip + 1 :], lines)
+    rows = csv.reader(body, delimiter=delimiter, strict=True, skipinitialspace=spaced)
     number, width = skip + 1, max((n for n, name in enumerate(header, start=1) if name.strip()), default=0)
     try:
         for number, cells in enumerate(rows, start=skip + 2):
@@ -186,6 +183,24 @@ def _delimited(file: File, lines: Iterator[str], is_header: IsHeader) -> Iterato
         raise UserError(f'{file} row {number + 1}: {error}; quote the whole cell, and write a " in it twice') from None
 
 
+def _header(head: list[str], is_header: IsHeader) -> tuple[int, list[str], str]:
+    """The header's line, cells and delimiter. It names a known column, and any title above it is narrower."""
+    found: list[tuple[float, int, list[str], str]] = []
+    for delimiter in _DELIMITERS:
+        above = 0
+        for number, line in enumerate(head):
+            cells = next(csv.reader([line], delimiter=delimiter), [])
+            width = sum(bool(cell.strip()) for cell in cells)
+            if is_header(cells) and above < max(width, 2):
+                found.append((-width, number, cells, delimiter))
+            elif number == 0:
+                # Failing that, the first line, so that the error can list its columns.
+                found.append((1 / (1 + width), number, cells, delimiter))
+            above = max(above, width) if width else min(above, 1)
+    _, number, cells, delimiter = min(found, key=lambda candidate: candidate[:2])
+    return number, cells, delimiter
+
+
 @contextmanager
 def _read_errors(place: str) -> Iterator[None]:
     try:
@@ -196,5 +211,7 @@ def _read_errors(place: str) -> Iterator[None]:
         raise UserError(f"{place}: not valid JSON ({error.msg}); expected an array, or one object a line") from error
     except RecursionError as error:
         raise UserError(f"{place}: the JSON is nested too deeply") from error
-    except (pa.ArrowException, OSError, EOFError, zlib.error, csv.Error) as error:
+    except UserError:
+        raise
+    except (pa.ArrowException, ValueError, OSError, EOFError, zlib.error, csv.Error) as error:
         raise UserError(f"{place}: cannot be read: {first_line(error)[:200]}") from error

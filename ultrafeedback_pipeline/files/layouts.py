@@ -13,6 +13,23 @@ from .cells import Cells, items, messages, number, text, unpacked
 PROMPT_COLUMNS = ("prompt", "instruction", "question", "query", "problem", "inputs", "input", "text")
 CONVERSATION_COLUMNS = ("messages", "conversations", "conversation", "turns", "data")
 RESPONSE_LISTS = ("all_generated_responses", "responses", "generations")
+_SIDES = ("chosen", "rejected")
+# Names for one thing, any of which `--column` may stand for.
+SYNONYMS = (
+    (*PROMPT_COLUMNS[:-2], "text"),
+    CONVERSATION_COLUMNS,
+    RESPONSE_LISTS,
+    ("generated_text", "response"),
+    ("all_rm_scores", "scores", "ratings"),
+    ("id", "idx", "question_id"),
+    ("correct_answers", "targets"),
+    *((f"score_{side}", f"{side}_score", f"rating_{side}", f"{side}_rating") for side in _SIDES),
+)
+OTHER_COLUMNS = (
+    *_SIDES,
+    *("input", "history", "system", "source", "incorrect_answers", "completions", "models", "model"),
+    *("chosen_model", "rejected_model", "subset", "output_1", "output_2", "label"),
+)
 
 
 def prompt_row(cells: Cells) -> Row:
@@ -31,7 +48,7 @@ def candidates_row(cells: Cells) -> Row:
         _spread(row, cells, "reward", "all_rm_scores", "scores", "ratings")
         _spread(row, cells, "model", "models")
     elif cells.find("chosen", "rejected"):
-        row = _pair(cells)
+        row = pair_row(cells)
     elif cells.find("generated_text", "response"):
         row = prompt_row(cells)
         row.responses = [Response(cells.text("generated_text", "response"), model=cells.text("model"))]
@@ -86,6 +103,10 @@ def _prompt(cells: Cells, whole: bool = False) -> list[Message]:
         if name == "instruction" and has_text(extra := cells.text("input")):
             prompt = f"{prompt}\n\n{extra}"
         return [turn("user", prompt)]
+    if name and not cells.find(*CONVERSATION_COLUMNS):
+        return [turn("user", "")]
+    if cells.headers == ["data"]:
+        raise UserError("the rows are wrapped in an object; save the list under `data` by itself")
     if name := cells.find(*CONVERSATION_COLUMNS):
         entries = cells.items(name) or [""]
         if isinstance(entries[0], str):
@@ -98,7 +119,7 @@ def _prompt(cells: Cells, whole: bool = False) -> list[Message]:
     raise _lacks(cells, "prompt", "`prompt`, `instruction`, `question` or `messages`")
 
 
-def _pair(cells: Cells) -> Row:
+def pair_row(cells: Cells) -> Row:
     (before, chosen), (other, rejected) = _side(cells, "chosen"), _side(cells, "rejected")
     if before != other and chosen is not None and rejected is not None:
         raise UserError("`chosen` and `rejected` answer different prompts")
@@ -177,7 +198,7 @@ def _answers(cells: Cells, *names: str) -> list[str]:
     name = cells.find(*names)
     if name is None or cells.values[name] == NO_ANSWERS:
         return []
-    if isinstance(cells.values[name], list):
+    if isinstance(cells.values[name] if name == "targets" else unpacked(cells.values[name]), list):
         return [answer for answer in cells.texts(name) or [] if answer is not None]
     answer = cells.text(name) or ""
     # TruthfulQA's table joins its answers with semicolons.
@@ -192,5 +213,5 @@ def _lacks(cells: Cells, what: str, expected: str) -> UserError:
     found = ", ".join(header[:40] for header in cells.headers[:20]) or "none"
     return UserError(
         f"no {what}: expected a value under {expected}; the columns are {found}. "
-        f"To use another, pass --column {what}=NAME"
+        f"To use another, pass --column {what}=NAME" + (" (a list) or response=NAME" if what == "responses" else "")
     )

@@ -29,6 +29,11 @@ class Reader:
     source: Source
     columns: Mapping[str, str] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        for ours in map(column_name, self.columns):
+            if not any(ours in names for names in (*layouts.SYNONYMS, layouts.OTHER_COLUMNS)):
+                raise UserError(f"no column of ours is named {ours!r}; ours comes first, as in --column prompt=Frage")
+
     def prompts(self) -> Iterator[Row]:
         return self.read(layouts.prompt_row)
 
@@ -78,7 +83,9 @@ class Reader:
         cells = Cells(record)
         for ours, theirs in self.columns.items():
             cells.require(theirs)
-            cells.values[column_name(ours)] = cells.values.get(column_name(theirs), "")
+            # Under the first of its synonyms, so that no other column comes before it.
+            name = next((names[0] for names in layouts.SYNONYMS if column_name(ours) in names), column_name(ours))
+            cells.values[name] = cells.values.get(column_name(theirs), "")
         return cells
 
     def _raw_table(self, block: Block) -> tuple[pa.Table, list[str]]:
@@ -86,6 +93,9 @@ class Reader:
         if table is not None and _needs_no_mending(table):
             return table, [block.place(index) for index in range(len(table))]
         rows = list(self._rows(block, layouts.candidates_row))
+        for row in rows:
+            if any(response.reward is not None for response in row.responses):
+                raise UserError(f"{row.place} has scores and no ratings; give it as --scored, for the config 'scored'")
         return pa.Table.from_pylist([raw_record(row) for row in rows], RAW_STAGE), [row.place for row in rows]
 
 

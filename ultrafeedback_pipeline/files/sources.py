@@ -16,6 +16,7 @@ CARD = "README.md"
 SUFFIXES = (".parquet", ".arrow", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt")
 REPO = re.compile(r"\w[\w.-]*/[\w.-]+")
 _NOT_DATA = re.compile(r"(^|/)(\.|(dataset_infos?|dataset_dict|state|manifest)\.json$|cache-.*\.arrow$)")
+_NOTES = re.compile(r"(^|/)(licen[cs]e|readme|notice|notes|copying|requirements|citation)[^/]*\.txt$", re.IGNORECASE)
 _HUB_FILE = re.compile(r"hf://datasets/(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?/(?P<file>.+)")
 _SPEC = re.compile(r"(?P<name>.+?)(@(?P<revision>[^:@]+))?(:(?P<config>[\w.-]*)(:(?P<split>\w+))?)?")
 
@@ -90,6 +91,7 @@ class Source:
     name: str
     splits: dict[str, list[File]]
     revision: str | None = None
+    is_folder: bool = False
 
     def fingerprint(self) -> list[str]:
         """Changes whenever the content does."""
@@ -137,7 +139,7 @@ class Listing:
         }
         if not files or not all(files.values()):
             raise UserError(f"{self.name} lacks data files ({', '.join(SUFFIXES)}); name the file itself")
-        return Source(self.name, files, self.revision)
+        return Source(self.name, files, self.revision, is_folder=True)
 
 
 def resolve(spec: str | Path, prefer: str | None = None, streaming: bool = False) -> Source:
@@ -202,17 +204,18 @@ def parse_spec(spec: str) -> tuple[str, str | None, str | None, str | None]:
 def card_configs(card: Path) -> dict[str, dict[str, list[str]]]:
     """File patterns by config and split from a card's header, the default config first."""
     header = re.match(r"\s*---\n(.*?)\n---", card.read_text("utf-8-sig", errors="replace"), re.DOTALL)
-    try:
-        entries = (yaml.safe_load(header[1]) or {}).get("configs", []) if header else []
-    except yaml.YAMLError as error:
-        raise UserError(f"{card}: its header is not valid YAML") from error
     configs: dict[str, dict[str, list[str]]] = {}
-    for entry in sorted(entries, key=lambda entry: not entry.get("default")):
-        prefix = f"{entry['data_dir']}/" if "data_dir" in entry else ""
-        splits = configs.setdefault(entry["config_name"], {})
-        for files in _listed(entry.get("data_files", "*")):
-            split, paths = (files["split"], files["path"]) if isinstance(files, dict) else ("train", files)
-            splits.setdefault(split, []).extend(prefix + path for path in _listed(paths))
+    try:
+        fields = yaml.safe_load(header[1]) if header else None
+        entries = fields.get("configs", []) if isinstance(fields, dict) else []
+        for entry in sorted(entries, key=lambda entry: not entry.get("default")):
+            prefix = f"{entry['data_dir']}/" if "data_dir" in entry else ""
+            splits = configs.setdefault(entry["config_name"], {})
+            for files in _listed(entry.get("data_files", "*")):
+                split, paths = (files["split"], files["path"]) if isinstance(files, dict) else ("train", files)
+                splits.setdefault(split, []).extend(prefix + path for path in _listed(paths))
+    except (yaml.YAMLError, AttributeError, KeyError, TypeError) as error:
+        raise UserError(f"{card}: its header is not valid YAML with `configs` as the Hub has them") from error
     return configs
 
 
@@ -255,8 +258,7 @@ def _pick_config(name: str, configs: list[str], config: str | None, prefer: str 
 
 def _splits_by_name(names: list[str]) -> dict[str, list[str]]:
     names = [name for name in names if _is_data(name)]
-    # Beside other data, a text file is a licence or notes.
-    names = [name for name in names if not name.endswith(".txt")] or names
+    names = [name for name in names if not _NOTES.search(name)]
     splits: dict[str, list[str]] = {}
     for name in names:
         match = re.search(r"(?:^|[/_.-])((?:train|test|validation|valid|dev)(?:_[a-z]+)?)[/_.-]", name)

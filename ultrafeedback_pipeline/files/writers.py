@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import UserError
+from .sources import Source
 
 T = TypeVar("T")
 
@@ -23,6 +24,14 @@ def check_stage_path(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     _beside(path).touch()
     _beside(path).unlink()
+
+
+def check_not_input(out: Path, source: Source) -> None:
+    """Writing over a source would lose whatever the output does not carry on."""
+    for file in source.files:
+        whole = Path(file.root) if source.is_folder else None
+        if not file.revision and out.exists() and any(out.samefile(path) for path in (file.path(), whole) if path):
+            raise UserError(f"{out} is a source as well; choose another --out")
 
 
 def write_stage(path: Path, schema: pa.Schema, records: Iterable[dict[str, Any]]) -> None:

@@ -73,7 +73,7 @@ def _labelled(cells: Cells) -> Labelled:
         chosen, rejected = ([Response(t) for t in cells.texts(side) or [None]] for side in ("chosen", "rejected"))
     elif cells.find("chosen", "rejected"):
         # A scored set lists all its responses as well, and those have no labels.
-        row = layouts._pair(cells)
+        row = layouts.pair_row(cells)
         chosen, rejected = ([response] for response in row.responses)
     else:
         raise UserError(
