@@ -29,7 +29,6 @@ DISTILABEL_REPLY = "\n\n".join(["Type: 1\nRationale: Clear.\nRating: 4\nRational
 
 
 def write_candidates(pairs, count, path):
-    # Row by row, since a child's peak memory is never reported as less than this process's.
     with path.open("w") as stream:
         for prompt, texts in real_rows(pairs, count, 4):
             stream.write(json.dumps({"prompt": prompt, "responses": texts}) + "\n")

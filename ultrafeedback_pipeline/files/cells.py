@@ -32,7 +32,11 @@ class Cells:
 
     def find(self, *names: str) -> str | None:
         """The first of `names` that has a value."""
-        return next((name for name in names if name in self.values), None)
+        # A plain loop: this runs a hundred times for each raw row.
+        for name in names:
+            if name in self.values:
+                return name
+        return None
 
     def column(self, *names: str) -> str | None:
         """The first of `names` that is a column, whether or not it has a value here."""
@@ -44,8 +48,10 @@ class Cells:
             raise UserError(f"no column {header!r}; the columns are {', '.join(self.headers)}")
 
     def text(self, *names: str) -> str | None:
-        name = self.find(*names)
-        return text(self.values[name], self.path + name) if name else None
+        for name in names:
+            if name in self.values:
+                return text(self.values[name], self.path + name)
+        return None
 
     def number(self, *names: str) -> float | None:
         name = self.find(*names)
@@ -56,8 +62,9 @@ class Cells:
         return items(self.values[name], self.path + name) if name else None
 
     def texts(self, *names: str) -> list[str | None] | None:
-        values = self.items(*names)
-        return None if values is None else [text(v, f"{self.path}{self.find(*names)}") for v in values]
+        if name := self.find(*names):
+            return [text(value, self.path + name) for value in items(self.values[name], self.path + name)]
+        return None
 
     def nested(self, name: str) -> "Cells":
         return Cells(self.values.get(name, {}), f"{self.path}{name}.")
