@@ -37,8 +37,12 @@ def main():
         return sum(map(len, tokenizer(texts)["input_ids"])) / seconds
 
     ours = rate(lambda: [result["text"] for batch in model.answer(requests) for _, result in batch])
-    theirs = rate(lambda: with_generate(stock, tokenizer, conversations, args.max_tokens))
-    print(f"{len(requests)} samples: ours {ours:.0f} tokens/s, generate {theirs:.0f} tokens/s, {ours / theirs:.2f}x")
+    print(f"{len(requests)} samples: ours {ours:.0f} tokens/s")
+    conversations.sort(key=lambda turns: len(turns[0]["content"]))
+    for size in (2, 4):
+        batches = [conversations[start : start + size] for start in range(0, len(conversations), size)]
+        theirs = rate(lambda b=batches: [t for one in b for t in with_generate(stock, tokenizer, one, args.max_tokens)])
+        print(f"generate, {size} length-sorted prompts a batch: {theirs:.0f} tokens/s, {ours / theirs:.2f}x")
 
 
 if __name__ == "__main__":

@@ -167,6 +167,10 @@ def test_what_every_request_would_get_stops_the_run_at_once(judge, server, monke
     assert server.calls[0].headers["Authorization"] == "Bearer sk-secret-key"
 
 
+def test_ray_with_a_server_is_refused(judge):
+    assert "leave it out with --base-url" in judge(["a"], "--ray", "local", status=1)[1]
+
+
 def test_nothing_listening_stops_the_run_at_once(judge):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

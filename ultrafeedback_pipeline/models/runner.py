@@ -54,6 +54,8 @@ class Runner:
     def backend(self, model: Model, rewards: bool = False) -> Backend:
         if model.base_url is None:
             return LocalBackend(model, rewards)
+        if model.ray:
+            raise UserError("--ray is for models that run in-process; leave it out with --base-url")
         if rewards:
             raise UserError("a reward model runs in-process; to score with a chat model on a server, add --judge")
         from .remote import RemoteBackend
