@@ -170,7 +170,7 @@ def test_the_local_cluster_stays_private_and_shares_the_cache(head, cli, tiny, l
     assert "Traceback" not in finished(run, status=130)
     wait_for(lambda: not head.processes("ray"))
     kept = cached(head)
-    assert f"({kept:,} more are cached)" in head.run(*SCORE, *task, "--out", out, "--dry-run")
+    assert f"({kept:,} cached)" in head.run(*SCORE, *task, "--out", out, "--dry-run")
     assert f"{4800 - kept}/{4800 - kept}" in head.run(*SCORE, *task, "--out", out, "--ray")
     assert_as_in_one_process(cli, out, "score", *task)
 

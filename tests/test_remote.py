@@ -280,7 +280,7 @@ def test_a_dry_run_counts_net_of_the_cache_and_asks_nothing(judge, server, tmp_p
     (tmp_path / "out.jsonl").unlink()
     found, printed = judge(["a", "b", "c", "c"], "--dry-run", "--price-in", 0, "--price-out", 1000)
     assert not found and len(server.calls) == 1
-    assert "2 calls (1 more are cached)" in printed and "up to 4,096 out, up to $4.10" in printed
+    assert "2 calls (1 cached)" in printed and "up to 4,096 out, up to $4.10" in printed
 
 
 def test_spending_stops_under_the_cap_and_the_next_run_goes_on(judge, server):

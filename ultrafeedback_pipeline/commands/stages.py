@@ -100,7 +100,7 @@ def _print_estimates(runner: "Runner") -> None:
     for need in runner.estimates:
         price = "" if need.most_cost is None else f", up to ${need.most_cost:,.2f}"
         print(
-            f"{need.title} with {need.model.name}: {need.calls:,} calls ({need.cached:,} more are cached), "
+            f"{need.title} with {need.model.name}: {need.calls:,} calls ({need.cached:,} cached), "
             f"about {need.tokens_in:,} tokens in, up to {need.most_tokens_out:,} out{price}"
         )
     remote = [need for need in runner.estimates if need.model.base_url]

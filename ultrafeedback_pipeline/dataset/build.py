@@ -12,7 +12,8 @@ from tqdm.auto import tqdm
 
 from .. import schemas
 from ..errors import UserError
-from ..files.sources import CARD, Source
+from ..files.cards import CARD
+from ..files.sources import Source
 from ..files.writers import check_not_input
 from ..settings import Build
 from .card import render_card

@@ -13,20 +13,18 @@ from .cells import Cells, items, messages, number, text, unpacked
 PROMPT_COLUMNS = ("prompt", "instruction", "question", "query", "problem", "inputs", "input", "text")
 CONVERSATION_COLUMNS = ("messages", "conversations", "conversation", "turns", "data")
 RESPONSE_LISTS = ("all_generated_responses", "responses", "generations")
-_SIDES = ("chosen", "rejected")
-# Names for one thing, any of which `--column` may stand for.
+_ONE_RESPONSE = ("generated_text", "response")
+_SCORE_LISTS = ("all_rm_scores", "scores", "ratings")
+_IDS = ("id", "idx", "question_id")
+_ANSWERS = ("correct_answers", "targets")
+_SIDE_SCORES = {s: (f"score_{s}", f"{s}_score", f"rating_{s}", f"{s}_rating") for s in ("chosen", "rejected")}
+# Names for one thing, any of which `--column` may stand for. Beside `instruction`, `input` is a thing of its own.
 SYNONYMS = (
-    (*PROMPT_COLUMNS[:-2], "text"),
-    CONVERSATION_COLUMNS,
-    RESPONSE_LISTS,
-    ("generated_text", "response"),
-    ("all_rm_scores", "scores", "ratings"),
-    ("id", "idx", "question_id"),
-    ("correct_answers", "targets"),
-    *((f"score_{side}", f"{side}_score", f"rating_{side}", f"{side}_rating") for side in _SIDES),
+    tuple(name for name in PROMPT_COLUMNS if name != "input"),
+    *(CONVERSATION_COLUMNS, RESPONSE_LISTS, _ONE_RESPONSE, _SCORE_LISTS, _IDS, _ANSWERS, *_SIDE_SCORES.values()),
 )
 OTHER_COLUMNS = (
-    *_SIDES,
+    *_SIDE_SCORES,
     *("input", "history", "system", "source", "incorrect_answers", "completions", "models", "model"),
     *("chosen_model", "rejected_model", "subset", "output_1", "output_2", "label"),
 )
@@ -45,14 +43,14 @@ def candidates_row(cells: Cells) -> Row:
     elif cells.find(*RESPONSE_LISTS):
         row = prompt_row(cells)
         row.responses = [Response(response) for response in cells.texts(*RESPONSE_LISTS) or []]
-        _spread(row, cells, "reward", "all_rm_scores", "scores", "ratings")
+        _spread(row, cells, "reward", *_SCORE_LISTS)
         _spread(row, cells, "model", "models")
     elif cells.find("chosen", "rejected"):
         row = pair_row(cells)
-    elif cells.find("generated_text", "response"):
+    elif cells.find(*_ONE_RESPONSE):
         row = prompt_row(cells)
-        row.responses = [Response(cells.text("generated_text", "response"), model=cells.text("model"))]
-    elif cells.column("completions", "chosen", "generated_text", "response", *RESPONSE_LISTS):
+        row.responses = [Response(cells.text(*_ONE_RESPONSE), model=cells.text("model"))]
+    elif cells.column("completions", "chosen", *_ONE_RESPONSE, *RESPONSE_LISTS):
         row = prompt_row(cells)
     else:
         raise _lacks(cells, "responses", "`completions`, `all_generated_responses`, or `chosen` and `rejected`")
@@ -85,8 +83,8 @@ def _row(cells: Cells, turns: list[Message]) -> Row:
         prompt=turns[-1]["content"],
         history=history + turns[:-1],
         source=cells.text("source") or _metadata(cells).text("source"),
-        id=cells.text("id", "idx", "question_id"),
-        correct_answers=_answers(cells, "correct_answers", "targets"),
+        id=cells.text(*_IDS),
+        correct_answers=_answers(cells, *_ANSWERS),
         incorrect_answers=_answers(cells, "incorrect_answers"),
         provenance=provenance(notes if isinstance(notes, str) else None),
     )
@@ -126,7 +124,7 @@ def pair_row(cells: Cells) -> Row:
     row = _row(cells, before or other or _prompt(cells, whole=True))
     metadata = _metadata(cells)
     for side, response in (("chosen", chosen), ("rejected", rejected)):
-        scores = (f"score_{side}", f"{side}_score", f"rating_{side}", f"{side}_rating")
+        scores = _SIDE_SCORES[side]
         holder = cells if cells.find(*scores) else metadata
         model = cells.text(f"{side}_model") or metadata.text(f"{side}_model")
         row.responses.append(Response(response, model=model, reward=holder.number(*scores)))

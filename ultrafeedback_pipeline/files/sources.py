@@ -8,11 +8,9 @@ from io import BufferedReader, RawIOBase
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import yaml
-
 from ..errors import UserError, hub_errors
+from .cards import CARD, card_configs
 
-CARD = "README.md"
 SUFFIXES = (".parquet", ".arrow", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt")
 REPO = re.compile(r"\w[\w.-]*/[\w.-]+")
 _NOT_DATA = re.compile(r"(^|/)(\.|(dataset_infos?|dataset_dict|state|manifest)\.json$|cache-.*\.arrow$)")
@@ -199,28 +197,6 @@ def parse_spec(spec: str) -> tuple[str, str | None, str | None, str | None]:
     if not (match := _SPEC.fullmatch(spec)):
         raise UserError(f"{spec!r} is not a source; write PATH or ORG/NAME[@REVISION][:CONFIG[:SPLIT]]")
     return match["name"], match["revision"], match["config"] or None, match["split"]
-
-
-def card_configs(card: Path) -> dict[str, dict[str, list[str]]]:
-    """File patterns by config and split from a card's header, the default config first."""
-    header = re.match(r"\s*---\n(.*?)\n---", card.read_text("utf-8-sig", errors="replace"), re.DOTALL)
-    configs: dict[str, dict[str, list[str]]] = {}
-    try:
-        fields = yaml.safe_load(header[1]) if header else None
-        entries = fields.get("configs", []) if isinstance(fields, dict) else []
-        for entry in sorted(entries, key=lambda entry: not entry.get("default")):
-            prefix = f"{entry['data_dir']}/" if "data_dir" in entry else ""
-            splits = configs.setdefault(entry["config_name"], {})
-            for files in _listed(entry.get("data_files", "*")):
-                split, paths = (files["split"], files["path"]) if isinstance(files, dict) else ("train", files)
-                splits.setdefault(split, []).extend(prefix + path for path in _listed(paths))
-    except (yaml.YAMLError, AttributeError, KeyError, TypeError) as error:
-        raise UserError(f"{card}: its header is not valid YAML with `configs` as the Hub has them") from error
-    return configs
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 def _is_data(name: str) -> bool:

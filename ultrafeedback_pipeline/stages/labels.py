@@ -11,9 +11,10 @@ from typing import cast
 from ..dataset.upstream import resolve_pinned
 from ..errors import UserError
 from ..files import layouts
+from ..files.cards import CARD
 from ..files.cells import Cells
 from ..files.readers import Reader
-from ..files.sources import CARD, File, Source, parse_spec
+from ..files.sources import File, Source, parse_spec
 from ..records import Response, Row, has_text
 
 
