@@ -102,7 +102,7 @@ def test_the_same_command_finishes_the_job(start, server, tmp_path, trouble):
         printed, status = finish(start(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))))
         assert status == 1 and "free some space" in printed
     assert "Traceback" not in printed and WINDOW < server.count < RESPONSES
-    assert finish(start())[1] == 0 and server.count <= RESPONSES + 2 * WINDOW
+    assert finish(start())[1] == 0 and server.count <= RESPONSES + WINDOW
     assert all(is_right(found) for found, _ in completions(tmp_path / "out.jsonl"))
 
 

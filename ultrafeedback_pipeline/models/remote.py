@@ -1,6 +1,7 @@
 """The back end for any OpenAI-compatible server: what to try again, and when to stop."""
 
 import asyncio
+import math
 import random
 import re
 import time
@@ -83,6 +84,10 @@ class RemoteBackend:
                         raise self._stop(f"has failed every request so far ({result.reason})", "mend that first")
             except CapReached:
                 pass
+            except Exception:
+                # The other workers are cancelled only a moment later, and must pay for nothing more until then.
+                self._window.pause(math.inf)
+                raise
 
         self._window = Window(self.settings.concurrency)
         self._session = aiohttp.ClientSession(
