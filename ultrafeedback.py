@@ -9,7 +9,7 @@ import datasets
 
 from ultrafeedback_pipeline.dataset import names, upstream
 from ultrafeedback_pipeline.dataset.builder import MadeConfig
-from ultrafeedback_pipeline.dataset.loading import open_part
+from ultrafeedback_pipeline.dataset.loading import open_built
 from ultrafeedback_pipeline.dataset.training import config_for, critic_prompt, laid_out
 from ultrafeedback_pipeline.dataset.view import Config, View
 from ultrafeedback_pipeline.errors import UserError
@@ -113,7 +113,7 @@ def load(
     if source is None and revision:
         raise UserError("a revision needs a source")
     spec = None if source is None else with_revision(str(source), revision)
-    built, *part = open_part(spec, streaming) if spec else (None, None, None)
+    built, *part = open_built(spec, streaming) if spec else (None, None, None)
     if built:
         config, split = config or part[0], split or part[1]
     config = config_for(format, config)

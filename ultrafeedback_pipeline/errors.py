@@ -22,6 +22,14 @@ def is_unreachable(error: BaseException) -> bool:
 
 
 @contextmanager
+def utf8_errors(place: object) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise UserError(f"{place}: the text is not UTF-8; save the file as UTF-8") from error
+
+
+@contextmanager
 def hub_errors(name: str) -> Iterator[None]:
     """Say what to do when the Hub cannot give `name`."""
     from huggingface_hub import errors

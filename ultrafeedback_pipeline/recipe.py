@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from .errors import UserError
+from .errors import UserError, utf8_errors
 from .settings import Recipe, checked
 
 BUNDLED = Path(__file__).with_name("recipes")
@@ -16,12 +16,12 @@ def read_recipe(path: Path) -> Recipe:
     """`path` may also be the name of a bundled recipe."""
     if not path.is_file() and (bundled := BUNDLED / f"{path.stem}.toml").exists() and len(path.parts) == 1:
         path = bundled
+    with utf8_errors(path):
+        text = path.read_text("utf-8-sig")
     try:
-        values = tomllib.loads(path.read_text("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise UserError(f"{path}: the text is not UTF-8; save the file as UTF-8") from None
+        values = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        hint = "; write a Windows path in 'single quotes'" if "\\" in path.read_text("utf-8-sig") else ""
+        hint = "; write a Windows path in 'single quotes'" if "\\" in text else ""
         raise UserError(f"{path}: {error}{hint}") from None
     recipe = checked(Recipe, _spelled_out("", values, path.parent), str(path))
 

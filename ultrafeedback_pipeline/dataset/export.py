@@ -14,7 +14,7 @@ from ..files.cards import CARD
 from .build import dropped_file
 from .card import config_entries, with_header
 from .folder import DROPPED, MANIFEST, drafting, read_manifest
-from .loading import open_part
+from .loading import open_built
 from .training import REASONS, Layout, config_for, laid_out
 
 EXPORT, _CONFIG = "export", "default"
@@ -22,7 +22,7 @@ EXPORT, _CONFIG = "export", "default"
 
 def export(source: str, format: str, out: Path, config: str | None = None) -> dict[str, Any]:
     """Write the folder and return its manifest."""
-    built, named, _ = open_part(source)
+    built, named, _ = open_built(source)
     if built is None or EXPORT in built.manifest:
         raise UserError(f"{source} is not a dataset that `build` wrote; export from the folder or repo of one")
     if (old := read_manifest(out / MANIFEST)) and EXPORT not in old:

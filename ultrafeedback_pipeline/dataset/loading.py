@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import UserError, first_line
-from ..files.sources import File, Listing, is_one_file, list_files, parse_spec, with_revision
+from ..files.sources import File, Listing, is_one_file, list_files, parse_spec
 from ..records import prompt_key
 from .folder import MANIFEST, read_manifest
 from .names import RAW
@@ -43,9 +43,8 @@ class Built:
             for name, described in self.manifest["configs"].items():
                 if name != RAW and described["splits"]:
                     config = self.config(name)
-                    keys = {
-                        split: config.keys(split) for split in config.names if not split.endswith(("n_sft", "_gen"))
-                    }
+                    repeats = ("train_sft", "train_gen", "test_gen")
+                    keys = {split: config.keys(split) for split in config.names if split not in repeats}
                     half = keys.pop("test_sft", set())
                     sides.halves |= {key: key in half for key in keys.get("test_prefs", ())}
                     for split, found in keys.items():
@@ -53,24 +52,17 @@ class Built:
         return sides
 
 
-def open_built(source: str, streaming: bool = False) -> Built | None:
-    """`source` is a folder or `ORG/NAME[@REVISION]`. None if it is a source of some other kind."""
+def open_built(source: str, streaming: bool = False) -> tuple[Built | None, str | None, str | None]:
+    """The built dataset that a source names, or None for any other source; and the source's config and split."""
     if is_one_file(source):
-        return None
-    name, revision, *part = (source, None) if Path(source).expanduser().is_dir() else parse_spec(source)
-    if name in REVISIONS or any(part):
-        return None
+        return None, None, None
+    is_folder = Path(source).expanduser().is_dir()
+    name, revision, config, split = (source, None, None, None) if is_folder else parse_spec(source)
+    if name in REVISIONS:
+        return None, config, split
     listing = list_files(name, revision)
     manifest = read_manifest(listing.path(MANIFEST)) if MANIFEST in listing.names else None
-    return Built(listing, manifest, streaming) if manifest else None
-
-
-def open_part(source: str, streaming: bool = False) -> tuple[Built | None, str | None, str | None]:
-    """Like `open_built` for a source that may go on with `:CONFIG:SPLIT`, which are returned too."""
-    if is_one_file(source) or Path(source).expanduser().is_dir():
-        return open_built(source, streaming), None, None
-    name, revision, config, split = parse_spec(source)
-    return open_built(with_revision(name, revision), streaming), config, split
+    return Built(listing, manifest, streaming) if manifest else None, config, split
 
 
 class BuiltConfig(Config):
@@ -95,7 +87,7 @@ class BuiltConfig(Config):
 
     def fingerprint(self) -> list[str]:
         files = (file for split in self.names for file in self._source.splits[split])
-        return [repr(self._built.manifest), *(f"{file.name} {file.revision or file.sha256()}" for file in files)]
+        return [repr(self._built.manifest), *(file.fingerprint() for file in files)]
 
     def side(self, key: int) -> str | None:
         sides = self._built.sides

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from ..errors import UserError
@@ -11,7 +11,7 @@ from ..files.sources import Source
 from ..records import Row, prompt_key
 from ..settings import Build
 from . import upstream
-from .loading import Built, open_part
+from .loading import Built, open_built
 from .names import ARMORM_GEMMA2, RAW, SCORED
 from .splits import TEST_FRACTION, Sides
 
@@ -40,10 +40,8 @@ class Origin:
 
     def rows(self, test_first: bool = False) -> Iterator[Row]:
         """With `test_first`, a source that is split already shows both sides soon."""
-        splits = self.reader.source.splits
-        if test_first:
-            splits = dict(sorted(splits.items(), key=lambda split: not split[0].startswith("test")))
-        rows = replace(self.reader, source=replace(self.reader.source, splits=splits)).candidates()
+        splits = sorted(self.reader.source.splits, key=lambda split: test_first and not split.startswith("test"))
+        rows = self.reader.of_splits(*splits).candidates()
         if self._described.get("rule") == "all" and self._described["kind"] == SCORED:
             # Such a config repeats a row for each of its pairs.
             return (next(same) for _, same in itertools.groupby(rows, lambda row: (row.prompt, row.responses)))
@@ -55,7 +53,7 @@ class Origin:
 
 
 def open_origin(kind: str, spec: str, settings: Build, streaming: bool) -> Origin:
-    built, config, _ = open_part(spec)
+    built, config, _ = open_built(spec)
     described = built.manifest["configs"] if built and "inputs" in built.manifest else {}
     config = config or next((name for name, found in described.items() if found["kind"] == kind), None)
     prefer = config or (RAW if kind == RAW else settings.scored_name or ARMORM_GEMMA2)
@@ -103,5 +101,5 @@ def _keys(reader: Reader, split: str) -> set[int]:
     source = reader.source
     if split not in source.splits:
         raise UserError(f"{source.name} has no split {split}")
-    part = replace(reader, source=Source(source.name, {split: source.splits[split]}))
+    part = reader.of_splits(split)
     return {prompt_key(row.prompt) for row in (part.prompts() if upstream.is_upstream(source) else part.candidates())}

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
 
-from ..errors import UserError, first_line
+from ..errors import UserError, first_line, utf8_errors
 from .cells import MAX_ROW_BYTES, TOO_LARGE, column_name
 from .sources import SUFFIXES, File
 from .writers import batched
@@ -204,9 +204,8 @@ def _header(head: list[str], is_header: IsHeader) -> tuple[int, list[str], str]:
 @contextmanager
 def _read_errors(place: str) -> Iterator[None]:
     try:
-        yield
-    except UnicodeDecodeError as error:
-        raise UserError(f"{place}: the text is not UTF-8; save the file as UTF-8") from error
+        with utf8_errors(place):
+            yield
     except json.JSONDecodeError as error:
         raise UserError(f"{place}: not valid JSON ({error.msg}); expected an array, or one object a line") from error
     except RecursionError as error:

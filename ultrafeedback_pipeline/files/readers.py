@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import TypeVar
 
@@ -33,6 +33,10 @@ class Reader:
         for ours in map(column_name, self.columns):
             if not any(ours in names for names in (*layouts.SYNONYMS, layouts.OTHER_COLUMNS)):
                 raise UserError(f"no column of ours is named {ours!r}; ours comes first, as in --column prompt=Frage")
+
+    def of_splits(self, *splits: str) -> "Reader":
+        """A reader of these splits alone, in this order."""
+        return replace(self, source=replace(self.source, splits={split: self.source.splits[split] for split in splits}))
 
     def prompts(self) -> Iterator[Row]:
         return self.read(layouts.prompt_row)

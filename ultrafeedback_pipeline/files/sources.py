@@ -53,6 +53,10 @@ class File:
         with self.open() as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()
 
+    def fingerprint(self) -> str:
+        """Changes whenever the content does."""
+        return f"{self.name} {self.revision or self.sha256()}"
+
 
 class _HubStream(RawIOBase):
     """A file on the Hub, of which only the ranges that are read are fetched."""
@@ -92,8 +96,7 @@ class Source:
     is_folder: bool = False
 
     def fingerprint(self) -> list[str]:
-        """Changes whenever the content does."""
-        return [f"{file.name} {file.revision or file.sha256()}" for file in self.files]
+        return [file.fingerprint() for file in self.files]
 
     @property
     def files(self) -> list[File]:

@@ -1,7 +1,6 @@
 """A chat model in this process: it writes replies, and weighs possible ones."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import torch
 import transformers
@@ -14,12 +13,11 @@ from .backbone import Backbone
 from .chat import ChatEncoder, Tokens
 from .checkpoint import Checkpoint
 from .loading import load_model, load_tokenizer, pick_device, pick_dtype
-from .requests import Choose, Failure, Write, too_long
+from .requests import Answers, Choose, Failure, Write, too_long
 from .sampling import Sample, Sampler, next_tokens
 from .tree import shared_length
 from .tuning import tuned_linear
 
-Answers = Iterator[list[tuple[int, Any]]]
 _NOT_FINITE = Failure("the probabilities are not finite; try --dtype float32")
 
 

@@ -1,6 +1,6 @@
 """What a model can be asked. A request's content is its key in the result cache, so fields never change."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -45,6 +45,8 @@ class Form(Struct, frozen=True, tag="form"):
 
 
 Request = Write | Choose | Reward | Form
+# Positions in a list of requests with their results, as they become known.
+Answers = Iterator[list[tuple[int, Any]]]
 
 
 class Failure(NamedTuple):

@@ -19,9 +19,8 @@ from .chat import ChatEncoder, Tokens
 from .checkpoint import Checkpoint, is_armorm, resolve_checkpoint
 from .loading import load_model, load_tokenizer, pick_device, pick_dtype
 from .padded import agree, padded_batches
-from .requests import Failure, Reward, too_long
+from .requests import Answers, Failure, Reward, too_long
 
-Answers = Iterator[list[tuple[int, Any]]]
 # Left in a checkpoint by training, and no part of the reward.
 _LEFTOVERS = ("lm_head.", "cls.", "position_ids", "pooler.", "inv_freq", "attn.masked_bias", "attn.bias")
 _CHUNK = 2048

@@ -13,7 +13,6 @@ from ..errors import UserError
 from ..files.cells import Cells
 from ..files.layouts import RESPONSE_LISTS, candidates_row
 from ..files.readers import Reader
-from ..files.sources import Source
 from ..records import ASPECTS, Response, Row
 from ..settings import RankBy
 
@@ -80,8 +79,8 @@ def read_cases(reader: Reader) -> Iterator[Case]:
 
 def split_readers(reader: Reader) -> list[tuple[str, Reader]]:
     source = reader.source
-    wanted = {split: files for split, files in source.splits.items() if set(files) <= set(source.files)}
-    return [(split, Reader(Source(source.name, {split: files}), reader.columns)) for split, files in wanted.items()]
+    wanted = [split for split, files in source.splits.items() if set(files) <= set(source.files)]
+    return [(split, reader.of_splits(split)) for split in wanted]
 
 
 def split_cases(split: str, reader: Reader) -> Iterator[Case]:

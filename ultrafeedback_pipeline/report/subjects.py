@@ -15,7 +15,6 @@ from ..dataset.names import BINARIZED, RAW
 from ..dataset.ranking import row_entry
 from ..dataset.upstream import resolve_pinned
 from ..files.readers import Reader
-from ..files.sources import is_one_file, parse_spec
 from ..settings import Build, RankBy
 from .cases import Case, read_cases, split_cases, split_readers
 
@@ -37,8 +36,8 @@ class Subject:
 
 def find_subjects(spec: str, columns: Mapping[str, str]) -> tuple[str, str | None, list[Subject]]:
     """The source's name, its commit if it is on the Hub, and its subjects."""
-    config = None if is_one_file(spec) or Path(spec).is_dir() else parse_spec(spec)[2]
-    if built := open_built(spec.removesuffix(f":{config}") if config else spec):
+    built, config, one_split = open_built(spec)
+    if built and not one_split:
         held = built.manifest["configs"]
         if names := [n for n in held if "rule" in held[n] and held[n]["splits"] and config in (None, n)]:
             return built.listing.name, built.listing.revision, [_from_folder(built, name) for name in names]

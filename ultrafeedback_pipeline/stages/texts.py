@@ -4,14 +4,12 @@ import hashlib
 import re
 from pathlib import Path
 
-from ..errors import UserError
+from ..errors import UserError, utf8_errors
 
 
 def read_sections(path: Path) -> dict[str, str]:
-    try:
+    with utf8_errors(path):
         before, *parts = re.split(r"^# *([\w -]+?) *$", path.read_text("utf-8-sig"), flags=re.MULTILINE)
-    except UnicodeDecodeError:
-        raise UserError(f"{path}: the text is not UTF-8; save the file as UTF-8") from None
     sections: dict[str, str] = {}
     for heading, text in zip(parts[::2], parts[1::2], strict=True):
         name = re.sub(r"[ -]+", "_", heading.lower())
